@@ -1,0 +1,150 @@
+"""Choosing a table's text and label columns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import pyarrow as pa
+
+from bertune.config import FileOptions
+from bertune.data.files.clues import LABEL_NAMES, TEXT_NAMES, Profile, fold, is_id_name, name_rank
+from bertune.data.files.store import iter_batches, release_pages
+from bertune.data.files.table import Table, setting
+from bertune.errors import UserError
+
+SAMPLE_RUNS, RUN_ROWS = 40, 25
+MAX_LISTED = 30
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: str
+    text_pair: str | None
+    label: str | None
+
+
+@dataclass
+class _Column:
+    name: str
+    cells: pa.ChunkedArray
+
+    @cached_property
+    def profile(self) -> Profile:
+        """Of runs of rows from all over the table, which may be sorted by label."""
+        step = max(RUN_ROWS, len(self.cells) // SAMPLE_RUNS)
+        sample = []
+        for start in range(0, len(self.cells), step):
+            sample += [
+                str(cell)[:200] for cell in self.cells.slice(start, RUN_ROWS).to_pylist() if cell is not None
+            ]
+            release_pages()
+        return Profile(sample)
+
+    @property
+    def is_blank(self) -> bool:
+        batches = iter_batches(pa.Table.from_arrays([self.cells], [self.name]))
+        return not any(
+            cell is not None and str(cell).strip() for one in batches for cell in one[0].to_pylist()
+        )
+
+    def text_rank(self) -> tuple[int, int] | None:
+        """How good a text column this is; None if it cannot be one."""
+        if self.cells.type not in (pa.string(), pa.large_string(), pa.string_view()) or is_id_name(self.name):
+            return None
+        named, cells = name_rank(self.name, TEXT_NAMES), self.profile
+        if fold(self.name) == "text":
+            return 2, named
+        if not cells.filled or cells.numeric or cells.dates:
+            return None
+        if cells.categorical:
+            return -1, named or -name_rank(self.name, LABEL_NAMES)
+        if name_rank(self.name, LABEL_NAMES[:2]):
+            return -2, 0
+        return (2 if named or cells.words >= 3 else int(cells.words > 1)), named
+
+    def label_rank(self) -> tuple[int, int] | None:
+        """How good a label column this is; None if it cannot be one."""
+        if is_id_name(self.name):
+            return None
+        named, cells = name_rank(self.name, LABEL_NAMES), self.profile
+        if name_rank(self.name, LABEL_NAMES[:1]):
+            return (named, 0) if cells.filled else (0, 0)
+        if not cells.filled or cells.dates or pa.types.is_nested(self.cells.type):
+            return None
+        if cells.categorical or (named and cells.numeric):
+            return (named, 2) if len(cells.counts) > 1 else (min(named, 1), 1)
+        # In a handful of rows no label need repeat. Among more, a value for each row is an id or a text.
+        few = cells.filled <= (10 if named or not cells.numeric else 3)
+        return (named, 1) if cells.words < 3 and (few or cells.unique_share < 0.8) else None
+
+
+def choose_columns(
+    table: Table, options: FileOptions, label: Literal["required", "optional", "ignored"]
+) -> Columns:
+    """The columns that the options give, and for the others the one sensible reading."""
+    text = _given(table, "text", options.text)
+    pair = _given(table, "text_pair", options.text_pair)
+    target = None if label == "ignored" else _given(table, "label", options.label)
+    taken = [name for name in (text, pair, target) if name is not None]
+    if len(set(taken)) < len(taken):
+        raise UserError(f"{table.origin}: the text, its pair and the label must be different columns.")
+    free = [_Column(name, table.cells[name]) for name in table.cells.column_names if name not in taken]
+
+    if text is None:
+        text = _best(table, "text", free, _Column.text_rank)
+    if text is None and table.cells.num_columns == 1 and free and not pa.types.is_nested(free[0].cells.type):
+        text = free[0].name
+    if text is None:
+        raise _undecided(table, "text", "no column looks like text")
+    if target is None and label != "ignored":
+        others = [one for one in free if one.name != text and (label == "required" or not one.is_blank)]
+        target = _best(table, "label", others, _Column.label_rank)
+        if target is None and label == "required":
+            raise _undecided(table, "label", "no column looks like a label")
+    return Columns(text, pair, target)
+
+
+def _given(table: Table, role: str, wanted: str | None) -> str | None:
+    if wanted is None:
+        return None
+    names, key = table.cells.column_names, fold(str(wanted))
+    if wanted in names:
+        return wanted
+    if matches := [name for name in names if fold(name) == key]:
+        return matches[0]
+    if key.isdecimal() and int(key) < len(names):
+        return names[int(key)]
+    raise _undecided(table, role, f"there is no column {wanted!r}")
+
+
+def _best(
+    table: Table, role: str, columns: Sequence[_Column], rank: Callable[[_Column], tuple[int, int] | None]
+) -> str | None:
+    ranks = {column.name: value for column in columns if (value := rank(column)) is not None}
+    top = max(ranks.values(), default=None)
+    best = [name for name, value in ranks.items() if value == top]
+    if len(best) > 1:
+        pair = f" For pairs of texts, set {setting('text_pair')} too." if role == "text" else ""
+        raise _undecided(
+            table, role, f"the {role} could be {' or '.join(map(repr, best[:MAX_LISTED]))}", pair
+        )
+    return best[0] if best else None
+
+
+def _undecided(table: Table, role: str, problem: str, advice: str = "") -> UserError:
+    names = table.cells.column_names
+    listed = [
+        f"{place} {name!r}" if name != str(place) else f"{place} (holds {_example(table, place)!r})"
+        for place, name in enumerate(names[:MAX_LISTED])
+    ]
+    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+    form = f" (read as {table.form})" if table.form else ""
+    return UserError(
+        f"{table.origin}{form}: {problem}. Its columns are {', '.join(listed)}{more}. "
+        f"Set {setting(role)} to a name or position.{advice}"
+    )
+
+
+def _example(table: Table, place: int) -> str:
+    return "".join(str(cell)[:30] for cell in table.cells.column(place).slice(0, 1).to_pylist())

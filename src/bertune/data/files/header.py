@@ -1,0 +1,143 @@
+"""Finding the header among a table's first rows, and the data below it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from bertune.config import FileOptions
+from bertune.data.files.clues import Profile, fold, is_number, is_sentence, is_usual_name
+from bertune.data.files.store import store_rows
+from bertune.data.files.table import MB, Row, Table, check_width, setting
+from bertune.errors import UserError
+
+HEAD_ROWS, HEAD_SIZE = 1000, 2 * MB  # how much is looked at to learn a file's layout
+MAX_TITLE_ROWS = 20
+
+
+def extent(cells: Sequence[str]) -> int:
+    """The number of cells up to the last one that is not blank."""
+    return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell.strip()), 0)
+
+
+def take_head(rows: Iterator[Row]) -> list[Row]:
+    head, size = [], 0
+    for row in islice(rows, HEAD_ROWS):
+        head.append(row)
+        size += sum(map(len, row[1])) + len(row[1])
+        if size > HEAD_SIZE and len(head) > 2:
+            break
+    return head
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    return Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
+
+
+def profiles(rows: Sequence[Row], width: int) -> list[Profile]:
+    return [Profile(cells[place] for _, cells in rows if place < len(cells)) for place in range(width)]
+
+
+def unique_names(headings: Iterable[str]) -> list[str]:
+    """A blank heading becomes the column's position, and a repeated one gets "(2)" after it."""
+    names: dict[str, str] = {}
+    copies: Counter[str] = Counter()
+    for place, heading in enumerate(headings):
+        name = stem = heading.strip() or str(place)
+        while fold(name) in names:
+            copies[stem] += 1
+            name = f"{stem} ({copies[stem] + 1})"
+        names[fold(name)] = name
+    return list(names.values())
+
+
+def find_header(origin: str, head: Sequence[Row], options: FileOptions) -> int | None:
+    """The header's place in `head`. Rows above it are a title, so without a header no row is skipped."""
+    given = {fold(str(name)) for name in (options.text, options.text_pair, options.label) if name is not None}
+    given = {name for name in given if not name.isdecimal()}
+    top = [[cell for cell in cells if cell.strip()] for _, cells in head[: MAX_TITLE_ROWS + 1]]
+    named = [sum(is_usual_name(cell) or fold(cell) in given for cell in cells) for cells in top]
+    if max(map(len, top)) == 1 and usual_width(head) == 1:
+        return 0 if named[0] else None
+
+    # Two known names make a header wherever they are. Otherwise it can only be the first full row.
+    for place, count in enumerate(named):
+        if count >= 2 and _heads(origin, head, place, given, options):
+            return place
+    full = max(2, Counter(map(len, top[len(top) // 2 :])).most_common(1)[0][0])
+    for place, cells in enumerate(top):
+        last = len(cells) >= full
+        if (last or len(cells) > max(1, full // 2) or named[place]) and _heads(
+            origin, head, place, given, options
+        ):
+            return place
+        if last:
+            break
+    return None
+
+
+def _heads(origin: str, head: Sequence[Row], place: int, given: set[str], options: FileOptions) -> bool:
+    """Whether the row at `place` names the columns below it, rather than being one more row of them."""
+    number, cells = head[place]
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    if len(filled) > 1 and filled == list(map(str, range(len(filled)))):  # pandas, for unnamed columns
+        return True
+    below = [row for row in head[place + 1 :] if row[1] != cells]
+    columns = [pair for pair in zip(cells, profiles(below, len(cells)), strict=True) if pair[0].strip()]
+    fresh = [cell for cell, column in columns if fold(cell) not in column.counts]
+    known = sum(is_usual_name(cell) or fold(cell) in given for cell in fresh)
+    if known >= 2 or (known and not any(map(is_sentence, filled))):
+        return True
+    if len(fresh) < len(columns) or any(is_number(cell) and column.numeric for cell, column in columns):
+        return False
+    odd = any(column.numeric or (column.filled and column.unique_share < 0.1) for _, column in columns)
+    if not any(map(is_sentence, filled)):
+        return odd or any(len(cell.split()) * 2 <= column.words for cell, column in columns)
+    if known or not odd or options.text is not None:
+        return bool(known)
+    shown = ", ".join(repr(cell[:60]) for cell in filled[:5])
+    raise UserError(
+        f"{origin}, row {number} may be a header or data: {shown}. Set {setting('text')} to the text "
+        "column's name if it is a header, or to its position from 0 if not."
+    )
+
+
+def read_grid(origin: str, rows: Iterator[Row], options: FileOptions, form: str, *, even: bool) -> Table:
+    """The table in rows of cells. With `even`, rows must be equally long, or their cells may have shifted."""
+    rows = (row for row in rows if extent(row[1]))
+    if not (head := take_head(rows)):
+        raise UserError(f"{origin} is empty.")
+    check_width(origin, max(len(cells) for _, cells in head))
+    place = find_header(origin, head, options)
+    header, body = ([], head) if place is None else (head[place][1], head[place + 1 :])
+    form += ", no header" if place is None else f", header in row {head[place][0]}"
+
+    width = usual_width(body)
+    # The header sets the width, unless it differs from the rows only by delimiters at the ends of lines.
+    if header and (width < extent(header) or any(extent(cells) > len(header) for _, cells in body)):
+        width = len(header)
+    names = unique_names(header + [""] * (width - len(header)))
+    used = extent(header)
+
+    def checked() -> Iterator[tuple[int, dict[str, str]]]:
+        nonlocal used
+        for number, cells in chain(body, rows):
+            if even and len(cells) != width:
+                raise _ragged(origin, number, len(cells), width, form)
+            if cells == header and width > 1:
+                raise UserError(f"{origin}, row {number} repeats the header. Remove that row.")
+            if len(cells) > used:
+                used = max(used, extent(cells))
+            if len(cells) > len(names):
+                names[:] = unique_names(names + [""] * (len(cells) - len(names)))
+            yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=True))
+
+    table, numbers = store_rows(origin, checked())
+    return Table(origin, table.select(range(used)), numbers, form)
+
+
+def _ragged(origin: str, number: int, found: int, width: int, form: str) -> UserError:
+    return UserError(
+        f"{origin}, row {number} has {found} {'cell' if found == 1 else 'cells'} where the table has {width} "
+        f"(read as {form}). Give the row one cell a column, with double quotes around any that holds the "
+        f"delimiter or a line break. If the delimiter is wrong, set {setting('delimiter')}."
+    )

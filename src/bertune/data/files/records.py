@@ -1,0 +1,115 @@
+"""Splitting lines into cells, such that a lone quote never swallows the rows after it."""
+
+import csv
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import mode
+
+from bertune.data.files.clues import fold, is_number
+from bertune.data.files.table import MAX_CELL, MAX_ROW, Row, too_long
+
+NO_DELIMITER = "\x1f"  # the csv module needs one; this is ASCII's unit separator, which nobody types
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quotes: bool = True  # whether a quote can enclose a cell, or is a character like any other
+    padded: bool = False  # a space follows each delimiter
+    # What the lines without quotes look like: their usual number of cells, and those cells by position.
+    width: int = 0
+    familiar: frozenset[tuple[int, str]] = frozenset()
+    wary: bool = True  # whether the right number of cells is too little to call a line a row
+
+    def split(self, line: str) -> list[str]:
+        line = line.removesuffix("\n")
+        if self.delimiter == NO_DELIMITER:
+            return [line]
+        first, *others = cells = line.split(self.delimiter)
+        return [first, *(cell.lstrip(" ") for cell in others)] if self.padded else cells
+
+    def are_rows(self, lines: Sequence[str], parsed: int) -> bool:
+        """Whether lines that quotes make into `parsed` cells are each a row, and the quotes lone ones."""
+        if self.wary and len(lines) == 1:
+            return False
+        rows = [self.split(line) for line in lines if line.strip()]
+        widths = {len(row) for row in rows}
+        if len(widths) > 1 or len(rows[0]) < max(parsed, 2):
+            return False
+        if not self.wary:
+            return len(rows) > 1 or parsed < len(rows[0]) == self.width
+        return any(
+            all((place, _kind(cell)) in self.familiar for cell in column)
+            for place, column in enumerate(zip(*rows, strict=True))
+        )
+
+
+def _kind(cell: str) -> str:
+    return "0" if is_number(cell) else fold(cell)
+
+
+def learn_dialect(origin: str, head: Sequence[str], delimiter: str) -> Dialect:
+    """How the first lines of a file use quotes and spaces."""
+    split = [line for line in head if delimiter in line]
+    padded = all(f"{delimiter} " in line for line in split) and any(
+        f'{delimiter} "' in line for line in split
+    )
+    dialect = Dialect(delimiter, padded=padded and delimiter != "\t")
+    plain = [dialect.split(line) for line in split if '"' not in line]
+    familiar = {(place, _kind(cell)) for cells in plain for place, cell in enumerate(cells) if cell.strip()}
+    dialect = replace(dialect, width=mode(map(len, plain)) if plain else 0, familiar=frozenset(familiar))
+    if delimiter != "\t":
+        return dialect
+
+    # Texts seldom hold tabs, so many programs write TSV with no quoting at all.
+    unquoted, bare = replace(dialect, wary=False), False
+    for number, cells in records(origin, head, unquoted):
+        line = head[number - 1]
+        if cells == dialect.split(line):
+            bare |= '"' in line
+        elif '""' in line or any("\t" in cell or "\n" in cell for cell in cells):
+            return dialect  # these quotes were needed, so this program is not one of them
+    return replace(unquoted, quotes=not bare)
+
+
+def records(origin: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
+    """Each row, with the line on which it starts. Where quotes do not pair up, they are text."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+    source = iter(lines)
+    returned: deque[str] = deque()  # read in search of a closing quote, and to be read again
+    number = 1
+
+    def next_line() -> str:
+        return returned.popleft() if returned else next(source, "")
+
+    def onward(taken: list[str]) -> Iterator[str]:
+        yield taken[0]
+        size = 0
+        while size < 2 * MAX_CELL and (line := next_line()):
+            taken.append(line)
+            size += len(line)
+            yield line
+
+    while line := next_line():
+        if len(line) >= MAX_ROW:
+            raise too_long(origin, number)
+        taken = [line]
+        if not dialect.quotes or '"' not in line:
+            cells = dialect.split(line)
+        elif (parsed := _unquote(onward(taken), dialect)) and not dialect.are_rows(taken, len(parsed)):
+            cells = parsed
+        else:
+            returned.extendleft(reversed(taken[1:]))
+            cells, taken = dialect.split(line), [line]
+        yield number, cells
+        number += len(taken)
+
+
+def _unquote(lines: Iterator[str], dialect: Dialect) -> list[str] | None:
+    try:
+        return next(
+            csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True)
+        )
+    except csv.Error:
+        return None

@@ -1,0 +1,47 @@
+"""What every format is read into, and the limits on it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bertune.errors import UserError
+
+MB, GB = 10**6, 10**9
+MAX_FILE = 20 * GB  # on disk, and again once unpacked
+MAX_WORKBOOK = 1 * GB  # unpacked; lower, because a workbook's strings are held in memory
+MAX_ROW = 64 * MB
+MAX_CELL = 16 * MB
+MAX_COLUMNS = 20_000
+
+Row = tuple[int, list[str]]  # its number in the file, and its cells
+
+
+@dataclass(frozen=True)
+class Table:
+    origin: str  # the path as the user gave it, for messages
+    cells: pa.Table  # all columns, in order, under unique names
+    numbers: np.ndarray  # each row's number as the user would find it
+    form: str = ""  # how it was read, for display
+
+
+def check_size(origin: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(f"{origin} holds more than {limit / GB:g} GB, which is the limit. Use a part of it.")
+
+
+def check_width(origin: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise UserError(f"{origin} has {width:,} columns or more, and the limit is {MAX_COLUMNS:,}.")
+
+
+def too_long(origin: str, number: int) -> UserError:
+    return UserError(
+        f"{origin}, row {number} is too long: the limits are {MAX_CELL // MB} MB for a cell "
+        f"and {MAX_ROW // MB} MB for a row. Shorten or remove it."
+    )
+
+
+def setting(name: str) -> str:
+    """An option as training and the other commands spell it."""
+    return f"data.{name}= (or --{name.replace('_', '-')})"
