@@ -8,7 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from bertune.config import FileOptions
-from bertune.data.files.clues import LABEL_NAMES, TEXT_NAMES, Profile, fold, is_id_name, name_rank
+from bertune.data.files.clues import LABEL_NAMES, TEXT_NAMES, Profile, fold, is_id_name, name_rank, name_words
 from bertune.data.files.store import iter_batches, release_pages
 from bertune.data.files.table import Table, setting
 from bertune.errors import UserError
@@ -57,11 +57,13 @@ class _Column:
             return 2, named
         if not cells.filled or cells.numeric or cells.dates:
             return None
-        if cells.categorical:
-            return -1, named or -name_rank(self.name, LABEL_NAMES)
         if name_rank(self.name, LABEL_NAMES[:2]):
             return -2, 0
-        return (2 if named or cells.words >= 3 else int(cells.words > 1)), named
+        if not cells.categorical:
+            return (2 if named or cells.words >= 3 else int(cells.words > 1)), named
+        if (named and "label" not in name_words(self.name)) or cells.words > 3:
+            return 1, named  # texts after all, but repeated
+        return -1, 0
 
     def label_rank(self) -> tuple[int, int] | None:
         """How good a label column this is; None if it cannot be one."""
@@ -72,7 +74,7 @@ class _Column:
             return (named, 0) if cells.filled else (0, 0)
         if not cells.filled or cells.dates or pa.types.is_nested(self.cells.type):
             return None
-        if cells.categorical or (named and cells.numeric):
+        if cells.categorical or (named and (cells.numeric or cells.unique_share <= 0.5)):
             return (named, 2) if len(cells.counts) > 1 else (min(named, 1), 1)
         # In a handful of rows no label need repeat. Among more, a value for each row is an id or a text.
         few = cells.filled <= (10 if named or not cells.numeric else 3)

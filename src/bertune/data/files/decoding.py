@@ -16,18 +16,18 @@ from bertune.errors import UserError
 # In order of preference. Offered every encoding, the library takes Western text for Czech or Chinese.
 ENCODINGS = {"utf_8": "UTF-8", "utf_32": "UTF-32", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 MAX_CHAOS = 0.2  # the library's own measure, and its default bound
+_REMEDY = f"Save it as UTF-8, or set {setting('encoding')} to its encoding, such as cp1251 or utf-16-le."
 
 
 def find_encoding(origin: str, sample: bytes) -> str:
-    # With no threshold, valid Unicode is never passed over for holding odd characters, as reviews do.
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=list(ENCODINGS), threshold=math.inf)
+    # Valid Unicode must not be passed over because a review holds odd characters or mentions a charset.
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=list(ENCODINGS), threshold=math.inf, preemptive_behaviour=False
+    )
     found = {match.encoding for match in matches if match.encoding != "cp1252" or match.chaos < MAX_CHAOS}
     if not found:
         raise UserError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. {_REMEDY}")
     return min(found, key=list(ENCODINGS).index)
-
-
-_REMEDY = f"Save it as UTF-8, or set {setting('encoding')} to its encoding, such as cp1251 or utf-16-le."
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class TextFile:
         with io.TextIOWrapper(_open(self.path), self.encoding) as text:
             try:
                 while line := text.readline(longest):
-                    if "\0" in line and size < 100:
+                    if not size and line.count("\0") > len(line) / 4:  # binary, or unmarked UTF-16
                         raise UserError(f"{self.origin} is not text in {self.encoding_name}. {_REMEDY}")
                     size += len(line)
                     check_size(self.origin, size, MAX_FILE)

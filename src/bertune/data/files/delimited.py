@@ -7,17 +7,9 @@ from typing import NamedTuple
 from bertune.config import FileOptions
 from bertune.data.files.clues import is_sentence, is_usual_name
 from bertune.data.files.decoding import TextFile
-from bertune.data.files.header import (
-    HEAD_ROWS,
-    HEAD_SIZE,
-    MAX_TITLE_ROWS,
-    extent,
-    profiles,
-    read_grid,
-    usual_width,
-)
+from bertune.data.files.header import MAX_TITLE_ROWS, extent, profiles, read_grid, usual_width
 from bertune.data.files.records import NO_DELIMITER, Dialect, learn_dialect, records
-from bertune.data.files.table import MAX_COLUMNS, MAX_ROW, Table, setting
+from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Table, setting
 from bertune.errors import UserError
 
 DELIMITERS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
@@ -39,7 +31,7 @@ def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
     lines = file.lines(MAX_ROW)
     head = _first_lines(lines)
     if options.delimiter is None:
-        delimiter = _find_delimiter(file.origin, head, BY_SUFFIX.get(suffix))
+        delimiter = _find_delimiter(file.origin, head[:HEAD_ROWS], BY_SUFFIX.get(suffix))
     else:
         delimiter = SPELLINGS.get(str(options.delimiter).lower(), str(options.delimiter))
         if len(delimiter) != 1 or delimiter in '"\r\n':
@@ -56,14 +48,11 @@ def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:
-    """Enough lines to learn from, ending outside any quoted cell if that is near."""
-    head, size, quotes = [], 0, 0
+    head, size = [], 0
     for line in lines:
         head.append(line)
         size += len(line)
-        quotes += line.count('"')
-        filled = max(len(head) / HEAD_ROWS, size / HEAD_SIZE)
-        if filled >= (10 if quotes % 2 else 1):
+        if size > HEAD_SIZE or len(head) > 20 * HEAD_ROWS:
             break
     return head
 

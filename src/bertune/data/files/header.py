@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from bertune.config import FileOptions
-from bertune.data.files.clues import Profile, fold, is_number, is_sentence, is_usual_name
+from bertune.data.files.clues import Profile, fold, is_date, is_number, is_sentence, is_usual_name
 from bertune.data.files.store import store_rows
-from bertune.data.files.table import MB, Row, Table, check_width, setting
+from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, Row, Table, check_width, setting
 from bertune.errors import UserError
 
-HEAD_ROWS, HEAD_SIZE = 1000, 2 * MB  # how much is looked at to learn a file's layout
 MAX_TITLE_ROWS = 20
 
 
@@ -81,19 +80,29 @@ def _heads(origin: str, head: Sequence[Row], place: int, given: set[str], option
     filled = [cell.strip() for cell in cells if cell.strip()]
     if len(filled) > 1 and filled == list(map(str, range(len(filled)))):  # pandas, for unnamed columns
         return True
-    below = [row for row in head[place + 1 :] if row[1] != cells]
-    columns = [pair for pair in zip(cells, profiles(below, len(cells)), strict=True) if pair[0].strip()]
+    # The rows above count too where they are as full, or the last rows of a short file would all look new.
+    above = [row for row in head[:place] if extent(row[1]) == extent(cells)]
+    others = above + [row for row in head[place + 1 :] if row[1] != cells]
+    columns = [pair for pair in zip(cells, profiles(others, len(cells)), strict=True) if pair[0].strip()]
     fresh = [cell for cell, column in columns if fold(cell) not in column.counts]
     known = sum(is_usual_name(cell) or fold(cell) in given for cell in fresh)
-    if known >= 2 or (known and not any(map(is_sentence, filled))):
+    terse = not any(map(is_sentence, filled))
+    if (known and terse) or (known >= 2 and not above):
         return True
-    if len(fresh) < len(columns) or any(is_number(cell) and column.numeric for cell, column in columns):
+    if len(fresh) < len(columns) or any(
+        (is_number(cell) and column.numeric) or (is_date(cell) and column.dates) for cell, column in columns
+    ):
         return False
-    odd = any(column.numeric or (column.filled and column.unique_share < 0.1) for _, column in columns)
-    if not any(map(is_sentence, filled)):
-        return odd or any(len(cell.split()) * 2 <= column.words for cell, column in columns)
-    if known or not odd or options.text is not None:
-        return bool(known)
+    # A word above numbers, or a new value above few and repeating ones, is out of place as data.
+    odd = any(
+        column.filled and (column.numeric or column.dates or column.unique_share < 0.2)
+        for _, column in columns
+    )
+    if known or (odd and terse):
+        return True
+    brief = terse and any(len(cell.split()) * 2 <= column.words for cell, column in columns)
+    if options.text is not None or not (odd or brief):
+        return False
     shown = ", ".join(repr(cell[:60]) for cell in filled[:5])
     raise UserError(
         f"{origin}, row {number} may be a header or data: {shown}. Set {setting('text')} to the text "

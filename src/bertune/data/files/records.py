@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import mode
 
 from bertune.data.files.clues import fold, is_number
-from bertune.data.files.table import MAX_CELL, MAX_ROW, Row, too_long
+from bertune.data.files.table import HEAD_ROWS, MAX_CELL, MAX_ROW, Row, too_long
 
 NO_DELIMITER = "\x1f"  # the csv module needs one; this is ASCII's unit separator, which nobody types
 
@@ -52,11 +52,8 @@ def _kind(cell: str) -> str:
 def learn_dialect(origin: str, head: Sequence[str], delimiter: str) -> Dialect:
     """How the first lines of a file use quotes and spaces."""
     split = [line for line in head if delimiter in line]
-    padded = all(f"{delimiter} " in line for line in split) and any(
-        f'{delimiter} "' in line for line in split
-    )
-    dialect = Dialect(delimiter, padded=padded and delimiter != "\t")
-    plain = [dialect.split(line) for line in split if '"' not in line]
+    dialect = Dialect(delimiter, padded=delimiter != "\t" and all(f"{delimiter} " in line for line in split))
+    plain = [dialect.split(line) for line in split[:HEAD_ROWS] if '"' not in line]
     familiar = {(place, _kind(cell)) for cells in plain for place, cell in enumerate(cells) if cell.strip()}
     dialect = replace(dialect, width=mode(map(len, plain)) if plain else 0, familiar=frozenset(familiar))
     if delimiter != "\t":

@@ -8,11 +8,12 @@ import pyarrow as pa
 from bertune.errors import UserError
 
 MB, GB = 10**6, 10**9
-MAX_FILE = 20 * GB  # on disk, and again once unpacked
+MAX_FILE = 10 * GB  # on disk, and again once unpacked
 MAX_WORKBOOK = 1 * GB  # unpacked; lower, because a workbook's strings are held in memory
 MAX_ROW = 64 * MB
 MAX_CELL = 16 * MB
 MAX_COLUMNS = 20_000
+HEAD_ROWS, HEAD_SIZE = 1000, 2 * MB  # how much is looked at to learn a file's layout
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
