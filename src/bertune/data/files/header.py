@@ -98,7 +98,7 @@ def _heads(origin: str, head: Sequence[Row], place: int, given: set[str], option
         column.filled and (column.numeric or column.dates or column.unique_share < 0.2)
         for _, column in columns
     )
-    if known or (odd and terse):
+    if (known and not above) or (odd and terse):
         return True
     brief = terse and any(len(cell.split()) * 2 <= column.words for cell, column in columns)
     if options.text is not None or not (odd or brief):
