@@ -107,9 +107,7 @@ def test_lone_quotes_in_two_cells_of_a_row(read):
 @pytest.mark.parametrize("row", ["Good, very,pos", "no label", '"Good, very"', "Good, very,"])
 @pytest.mark.parametrize("copies", [0, 1, 500])
 def test_a_ragged_row_is_named(read, row, copies):
-    with pytest.raises(
-        UserError, match=rf"data\.csv, row {2 + 4 * copies} has \d cells? where the table has 2"
-    ):
+    with pytest.raises(UserError, match=rf"data\.csv, row {2 + 4 * copies} has \d cells? where the table has 2"):
         read(f"text,label\n{BODY * copies}{row}\n{BODY}")
 
 

@@ -35,18 +35,14 @@ class _Column:
         step = max(RUN_ROWS, len(self.cells) // SAMPLE_RUNS)
         sample = []
         for start in range(0, len(self.cells), step):
-            sample += [
-                str(cell)[:200] for cell in self.cells.slice(start, RUN_ROWS).to_pylist() if cell is not None
-            ]
+            sample += [str(cell)[:200] for cell in self.cells.slice(start, RUN_ROWS).to_pylist() if cell is not None]
             release_pages()
         return Profile(sample)
 
     @property
     def is_blank(self) -> bool:
         batches = iter_batches(pa.Table.from_arrays([self.cells], [self.name]))
-        return not any(
-            cell is not None and str(cell).strip() for one in batches for cell in one[0].to_pylist()
-        )
+        return not any(cell is not None and str(cell).strip() for one in batches for cell in one[0].to_pylist())
 
     def text_rank(self) -> tuple[int, int] | None:
         """How good a text column this is; None if it cannot be one."""
@@ -81,9 +77,7 @@ class _Column:
         return (named, 1) if cells.words < 3 and (few or cells.unique_share < 0.8) else None
 
 
-def choose_columns(
-    table: Table, options: FileOptions, label: Literal["required", "optional", "ignored"]
-) -> Columns:
+def choose_columns(table: Table, options: FileOptions, label: Literal["required", "optional", "ignored"]) -> Columns:
     """The columns that the options give, and for the others the one sensible reading."""
     text = _given(table, "text", options.text)
     pair = _given(table, "text_pair", options.text_pair)
@@ -128,9 +122,7 @@ def _best(
     best = [name for name, value in ranks.items() if value == top]
     if len(best) > 1:
         pair = f" For pairs of texts, set {setting('text_pair')} too." if role == "text" else ""
-        raise _undecided(
-            table, role, f"the {role} could be {' or '.join(map(repr, best[:MAX_LISTED]))}", pair
-        )
+        raise _undecided(table, role, f"the {role} could be {' or '.join(map(repr, best[:MAX_LISTED]))}", pair)
     return best[0] if best else None
 
 

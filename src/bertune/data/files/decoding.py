@@ -65,9 +65,7 @@ class TextFile:
             except UnicodeError as error:
                 if isinstance(error, UnicodeDecodeError):  # decoding runs ahead of the lines given out
                     number += error.object[: error.start].count(b"\n")
-                raise UserError(
-                    f"{self.origin}, row {number} is not valid {self.encoding_name}. {_REMEDY}"
-                ) from error
+                raise UserError(f"{self.origin}, row {number} is not valid {self.encoding_name}. {_REMEDY}") from error
 
 
 def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:

@@ -40,9 +40,7 @@ def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
         dialect = Dialect(delimiter, quotes=False)
     else:
         dialect = learn_dialect(file.origin, head, delimiter)
-    form = (
-        "one column" if delimiter == NO_DELIMITER else f"{_NAMES.get(delimiter, repr(delimiter))}-separated"
-    )
+    form = "one column" if delimiter == NO_DELIMITER else f"{_NAMES.get(delimiter, repr(delimiter))}-separated"
     rows = records(file.origin, chain(head, lines), dialect)
     return read_grid(file.origin, rows, options, f"{form}, {file.encoding_name}", even=True)
 
@@ -74,9 +72,7 @@ def _find_delimiter(origin: str, head: Sequence[str], expected: str | None) -> s
 def _fit(origin: str, head: Sequence[str], delimiter: str, expected: str | None) -> _Fit | None:
     """None if the delimiter is more likely punctuation in the texts."""
     rows = [row for row in records(origin, head, learn_dialect(origin, head, delimiter)) if extent(row[1])]
-    start = next(
-        (place for place, (_, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]) if len(cells) > 1), None
-    )
+    start = next((place for place, (_, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]) if len(cells) > 1), None)
     if start is None:
         return None
     header = any(
@@ -91,9 +87,7 @@ def _fit(origin: str, head: Sequence[str], delimiter: str, expected: str | None)
     body = rows[start:] if header else rows
     share = sum(len(cells) == width for _, cells in body) / len(body)
     even = [row for row in split if len(row[1]) == width]
-    labels = (
-        width <= MAX_COLUMNS and share > 0.5 and any(column.categorical for column in profiles(even, width))
-    )
+    labels = width <= MAX_COLUMNS and share > 0.5 and any(column.categorical for column in profiles(even, width))
     natural = delimiter in (expected, "\t")
     if natural:
         plausible = header or len(split) >= len(body) / 2

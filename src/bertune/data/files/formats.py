@@ -40,9 +40,7 @@ def read_table(path: str | Path, options: FileOptions, *, classes: Collection[st
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{origin} is damaged or cut short: {first_line(error)}.") from error
     except OSError as error:
-        raise UserError(
-            f"Cannot read {error.filename or origin}: {error.strerror or first_line(error)}."
-        ) from error
+        raise UserError(f"Cannot read {error.filename or origin}: {error.strerror or first_line(error)}.") from error
 
 
 def _read_file(origin: str, path: Path, options: FileOptions) -> Table:

@@ -65,9 +65,7 @@ def find_header(origin: str, head: Sequence[Row], options: FileOptions) -> int |
     full = max(2, Counter(map(len, top[len(top) // 2 :])).most_common(1)[0][0])
     for place, cells in enumerate(top):
         last = len(cells) >= full
-        if (last or len(cells) > max(1, full // 2) or named[place]) and _heads(
-            origin, head, place, given, options
-        ):
+        if (last or len(cells) > max(1, full // 2) or named[place]) and _heads(origin, head, place, given, options):
             return place
         if last:
             break
@@ -94,10 +92,7 @@ def _heads(origin: str, head: Sequence[Row], place: int, given: set[str], option
     ):
         return False
     # A word above numbers, or a new value above few and repeating ones, is out of place as data.
-    odd = any(
-        column.filled and (column.numeric or column.dates or column.unique_share < 0.2)
-        for _, column in columns
-    )
+    odd = any(column.filled and (column.numeric or column.dates or column.unique_share < 0.2) for _, column in columns)
     if (known and not above) or (odd and terse):
         return True
     brief = terse and any(len(cell.split()) * 2 <= column.words for cell, column in columns)

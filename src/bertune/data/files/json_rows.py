@@ -57,14 +57,9 @@ class _Scanner:
 
     def read_object(self) -> tuple[int, dict[str, Any]]:
         if self.peek() != "{":
-            found = (
-                repr(self.text[self.place : self.place + 30].strip())
-                if self.peek()
-                else "the end of the file"
-            )
+            found = repr(self.text[self.place : self.place + 30].strip()) if self.peek() else "the end of the file"
             raise UserError(
-                f'{self.origin}, line {self.line}: expected an object such as {{"text": "..."}}, '
-                f"but found {found}."
+                f'{self.origin}, line {self.line}: expected an object such as {{"text": "..."}}, but found {found}.'
             )
         while True:
             try:
@@ -79,9 +74,7 @@ class _Scanner:
                     where = f"line {self.line}" + (f" (to line {line})" if line > self.line else "")
                     raise UserError(f"{self.origin}, {where} is not valid JSON: {error.msg}.") from error
             except (ValueError, RecursionError) as error:
-                raise UserError(
-                    f"{self.origin}, line {self.line} cannot be read as JSON: {error}."
-                ) from error
+                raise UserError(f"{self.origin}, line {self.line} cannot be read as JSON: {error}.") from error
             else:
                 line = self.line
                 self._move(end)

@@ -30,9 +30,7 @@ def read_parquet(origin: str, path: Path) -> Table:
 def _batches(origin: str, file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     names, first = unique_names(file.schema_arrow.names), 1
     for batch in file.iter_batches(batch_size=2000):
-        columns = [
-            one.dictionary_decode() if pa.types.is_dictionary(one.type) else one for one in batch.columns
-        ]
+        columns = [one.dictionary_decode() if pa.types.is_dictionary(one.type) else one for one in batch.columns]
         for column in columns:
             if column.nbytes > MAX_CELL and column.type in (pa.string(), pa.large_string()):
                 lengths = [length or 0 for length in pc.utf8_length(column).to_pylist()]

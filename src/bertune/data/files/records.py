@@ -105,8 +105,6 @@ def records(origin: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row
 
 def _unquote(lines: Iterator[str], dialect: Dialect) -> list[str] | None:
     try:
-        return next(
-            csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True)
-        )
+        return next(csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True))
     except csv.Error:
         return None

@@ -24,16 +24,12 @@ def read_workbook(origin: str, path: Path, options: FileOptions) -> Table:
         try:
             archive = zipfile.ZipFile(file)
             if "xl/workbook.xml" not in archive.namelist():
-                raise UserError(
-                    f"{origin} is a zip archive but not an xlsx workbook. Unpack it, or save it as xlsx."
-                )
+                raise UserError(f"{origin} is a zip archive but not an xlsx workbook. Unpack it, or save it as xlsx.")
             check_size(origin, sum(member.file_size for member in archive.infolist()), MAX_WORKBOOK)
             sheet = _choose_sheet(origin, openpyxl.load_workbook(file, read_only=True, data_only=True))
             return read_grid(origin, _rows(sheet), options, f"xlsx, sheet {sheet.title!r}", even=False)
         except (zipfile.BadZipFile, SyntaxError, LookupError, ValueError, TypeError) as error:
-            raise UserError(
-                f"{origin} is a damaged workbook ({first_line(error)}). Save it again."
-            ) from error
+            raise UserError(f"{origin} is a damaged workbook ({first_line(error)}). Save it again.") from error
 
 
 def _choose_sheet(origin: str, book: Any) -> Any:

@@ -1,0 +1,95 @@
+# Later entries override earlier ones, and the command line overrides them all.
+defaults:
+  - _self_
+  - data: sample
+  - recipe: standard
+  - model: bert_base
+  - head: softmax
+  - logger: csv
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+task: classification
+seed: 42
+monitor: null  # the validation metric that picks the best model; null is the task's own
+budget: null  # training time to fit the schedule into, such as 20m
+early_stopping: null  # stop after this many validations without a better score
+
+model:
+  freeze: 0  # bottom layers left as they are: a number, a share such as 0.5, or all
+
+head:
+  pooling: pooler  # or cls, the raw [CLS] state
+  dropout: null  # null keeps the architecture's own
+  class_weights: null  # or balanced, to weigh every class the same in the loss
+  _target_: null  # your own subclass of bertune.nn.heads.Head
+
+data:
+  source: null  # a Hub id or a local copy
+  hub_id: null  # used when there is no source and no $BERTUNE_DATA/<name>
+  train: null
+  validation: null
+  test: null
+  text: null
+  text_pair: null
+  label: null
+  delimiter: null
+  encoding: null
+  labels: null  # the class names, in the order that integer labels count them
+  clean: true
+  batch_size: 32
+  max_length: 128
+  train_max_length: null
+  truncation: head
+  validation_size: 0.1
+  limit_train: null
+  limit_eval: null
+
+optim:
+  lr: 3e-5
+  weight_decay: 0.01
+  schedule: linear
+  warmup: 0.1  # a share of the steps
+  layer_decay: 1.0
+
+checkpoint:
+  every: 5m
+
+trainer:
+  max_epochs: null  # null is 3, or more where 3 would be too few steps
+  max_steps: -1
+  accelerator: auto
+  devices: 1
+  precision: auto
+  accumulate_grad_batches: 1
+  gradient_clip_val: 1.0
+  val_check_interval: 1.0
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  limit_train_batches: 1.0
+  log_every_n_steps: 10
+  deterministic: false
+
+callbacks: {}  # name: {_target_: a Lightning callback, ...}
+
+hydra:
+  job:
+    name: bertune
+    chdir: false
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
+  help:
+    template: |
+      Fine-tune a model. Choose from each group and override any key, as in
+
+        python train.py model=bert_base data=imdb optim.lr=2e-5
+        python train.py -m data=sst2 optim.lr=2e-5,5e-5
+
+      == Groups ==
+      $APP_CONFIG_GROUPS
+      == Keys ==
+      $CONFIG

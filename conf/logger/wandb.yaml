@@ -1,0 +1,3 @@
+name: wandb
+project: bertune
+entity: null

@@ -1,0 +1,6 @@
+# @package _global_
+model:
+  name: google-bert/bert-large-cased
+
+optim:
+  lr: 2e-5  # large models collapse more often at higher rates

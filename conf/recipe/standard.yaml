@@ -1,0 +1,2 @@
+# @package _global_
+# Plain full fine-tuning: the defaults as they stand.

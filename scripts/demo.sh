@@ -1,0 +1,11 @@
+#!/bin/sh
+# Fine-tunes BERT-base on the bundled reviews, then tries it on new ones.
+set -eu
+
+run="outputs/demo_$(date +%Y-%m-%d_%H-%M-%S)"
+.venv/bin/python train.py hydra.run.dir="$run"
+echo
+.venv/bin/bertune predict "$run" \
+    "I expected to be bored and wasn't, not for a minute." \
+    "Lovely scenery, shame about the script." \
+    "The zip broke on the second day."

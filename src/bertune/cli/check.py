@@ -1,0 +1,75 @@
+"""`bertune check`. It loads no model, and so no torch."""
+
+import argparse
+import json
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from bertune import terminal
+from bertune.cli.options import file_options
+from bertune.data.files import read_table
+from bertune.data.labels import count_classes
+from bertune.data.rows import Rows, iter_texts, list_rows
+
+SHOWN_CLASSES = 20
+
+
+def command(args: argparse.Namespace) -> None:
+    options = file_options(args)
+    report = describe(Rows.of(read_table(args.file, options), options, "optional"))
+    if args.json:
+        print(json.dumps(report))
+    else:
+        _show(report, str(args.file))
+
+
+def describe(rows: Rows) -> dict[str, Any]:
+    table = rows.table
+    labels = [""] * len(rows.keys) if rows.labels is None else rows.labels.tolist()
+    words = np.array([sum(len(part.split()) for part in text) for text in iter_texts(rows.texts)])[rows.has_text]
+
+    _, groups, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)
+    copies = defaultdict(list)
+    for place in np.flatnonzero((sizes[groups] > 1) & rows.has_text):
+        copies[groups[place]].append(place)
+    conflicts = [places for places in copies.values() if len({labels[p].casefold() for p in places} - {""}) > 1]
+    return {
+        "form": table.form,
+        "columns": table.cells.column_names,
+        "rows": len(rows.keys),
+        **vars(rows.columns),
+        "labels": count_classes(labels),
+        "left_out": {f"blank_{lack}": numbers.tolist() for lack, numbers in rows.blanks().items()},
+        "words": {
+            name: int(np.percentile(words, rank)) if len(words) else 0
+            for name, rank in {"min": 0, "median": 50, "p95": 95, "max": 100}.items()
+        },
+        "duplicates": sum(len(places) - 1 for places in copies.values()),
+        "conflicts": [table.numbers[places].tolist() for places in conflicts],
+    }
+
+
+def _show(report: dict[str, Any], origin: str) -> None:
+    terminal.say("File", f"{origin}: {report['rows']:,} rows; {report['form']}")
+    terminal.say("Columns", ", ".join(report["columns"]))
+    terminal.say("Text", " and ".join(repr(report[role]) for role in ("text", "text_pair") if report[role]))
+    terminal.say("Words", "{min} to {max:,} a row; median {median}, 95% have at most {p95}".format(**report["words"]))
+    for lack, numbers in report["left_out"].items():
+        if numbers:
+            terminal.say("Left out", f"{len(numbers):,} with a {lack.replace('_', ' ')} ({list_rows(numbers)})")
+    terminal.say("Repeats", f"{report['duplicates']:,} rows repeat an earlier text")
+    if conflicts := report["conflicts"]:
+        terminal.say("Conflicts", f"{len(conflicts):,} texts have several labels (first: {list_rows(conflicts[0])})")
+    if report["label"] is None:
+        terminal.say("Label", "none found: the file can be predicted on. To train on it, name one with --label.")
+        return
+    counts, total = report["labels"], sum(report["labels"].values())
+    terminal.say("Label", f"{report['label']!r}, with {len(counts):,} classes")
+    shown = sorted(counts, key=counts.__getitem__, reverse=True)[:SHOWN_CLASSES]
+    lines = [[name[:60], f"{counts[name]:,}", f"{counts[name] / total:.1%}"] for name in shown]
+    if len(counts) > len(shown):
+        lines.append([f"and {len(counts) - len(shown):,} more", "", ""])
+    terminal.say()
+    terminal.table([["class", "rows", "share"], *lines])

@@ -1,0 +1,80 @@
+"""From Hydra's composed config to checked settings, with errors in the user's terms."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.utils import instantiate
+from omegaconf import OmegaConf
+from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
+
+from bertune.config import Config, HeadConfig
+from bertune.errors import UserError, did_you_mean, first_line
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries conf/ inside the package, and a checkout has it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+
+def to_config(values: Mapping[str, Any]) -> Config:
+    head = dict(values["head"])
+    if head.get("_target_"):  # keys that are not ours are the arguments of the user's class
+        options = {key: head.pop(key) for key in head.keys() - {field.name for field in fields(HeadConfig)}}
+        head["options"] = head.get("options", {}) | options
+    try:
+        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), {**values, "head": head}))
+    except ConfigKeyError as error:
+        raise _unknown_key(str(error.full_key)) from error
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key or 'The config'} has a wrong value: {first_line(error)}.") from error
+    assert isinstance(config, Config)
+    return config
+
+
+def build_callbacks(config: Config) -> list[Any]:
+    from lightning import Callback
+
+    try:
+        callbacks = {name: instantiate(node, _convert_="all") for name, node in config.callbacks.items()}
+    except HydraException as error:
+        raise UserError(f"Cannot build a callback: {first_line(error.__cause__ or error)}") from error
+    for name, callback in callbacks.items():
+        if not isinstance(callback, Callback):
+            raise UserError(f"callbacks.{name} needs a _target_ that names a Lightning callback.")
+    return list(callbacks.values())
+
+
+def explain(error: HydraException | OmegaConfBaseException) -> UserError:
+    """Hydra's own advice for a mistyped key is to add it with `+`, which would hide the mistake."""
+    if key := re.search(r"Could not override '([^']+)'", str(error)):
+        return _unknown_key(key[1])
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, choice = error.missing_cfg_file.partition("/")
+        hint = " Any other model goes by model.name=HUB_ID." if group == "model" else ""
+        return UserError(f"There is no {group}={choice}. Choose from {', '.join(error.options)}.{hint}")
+    if isinstance(error, OverrideParseException):
+        return UserError(
+            f"Cannot read the override {error.override!r}. Write key=value, and put a value with brackets, "
+            "commas or other signs in two sets of quotes: \"data.train='reviews (1).csv'\"."
+        )
+    if key := re.search(r"Ambiguous value for argument '(.+)'", str(error)):
+        return UserError(f"{key[1]} gives several values. Add -m to sweep over them, or quote the one value.")
+    return UserError(first_line(error.__cause__ or error))
+
+
+def _unknown_key(key: str) -> UserError:
+    known = [*_keys(), "recipe", "experiment"]
+    if key in known:
+        return UserError(f"{key} does not apply to the other settings given.")
+    same_name = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+    return UserError(f"There is no setting {key}.{did_you_mean(key, same_name or known)}")
+
+
+def _keys() -> Iterator[str]:
+    for field in fields(Config):
+        yield field.name
+        if is_dataclass(field.type):
+            yield from (f"{field.name}.{inner.name}" for inner in fields(field.type))

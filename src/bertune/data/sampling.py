@@ -1,0 +1,39 @@
+"""Which rows go in which batch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from bertune.batch import group_by_length
+
+
+class RandomBatches:
+    """Every row once an epoch, in an order set by the seed and the epoch alone.
+
+    Give it to a DataLoader as `sampler`, with `batch_size=None`: Lightning calls `set_epoch` on a sampler,
+    but never on a batch sampler.
+    """
+
+    def __init__(self, keys: np.ndarray, batch_size: int, seed: int) -> None:
+        self.rows = np.argsort(keys, kind="stable")  # so that the order of the file does not matter
+        self.batch_size, self.seed, self.epoch = batch_size, seed, 0
+        self.resumed_at = (0, 0)  # the epoch that was broken off, and how many of its batches were done
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return -(-len(self.rows) // self.batch_size)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.rows)
+        epoch, done = self.resumed_at
+        for start in range(done * self.batch_size if epoch == self.epoch else 0, len(order), self.batch_size):
+            yield order[start : start + self.batch_size]
+
+
+def scoring_batches(lengths: np.ndarray, device: torch.device) -> list[np.ndarray]:
+    """Rows of like length together, in batches that fit a CPU's cache or keep a GPU busy."""
+    size = 2048 if device.type == "cpu" else 16384
+    return group_by_length(lengths, waste=size, size=size)

@@ -1,0 +1,107 @@
+"""Finding a data set's splits: on the Hub, in a local copy, or in the user's own files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pyarrow as pa
+
+from bertune.config import DataConfig
+from bertune.data.files import Table, read_table
+from bertune.errors import UserError, first_line
+
+SPLITS = ("train", "validation", "test")
+SAMPLE = Path(__file__).parent / "sample" / "reviews.csv"
+GLUE_FILES = {"train": "train.tsv", "validation": "dev.tsv", "test": "test.tsv"}
+KAGGLE_IMDB_FILE = "IMDB Dataset.csv"
+
+
+def find_source(config: DataConfig) -> str:
+    """The Hub id or path that the data comes from."""
+    if given := config.train or config.source:
+        return os.path.expanduser(given)  # noqa: PTH111 - a Hub id must stay as typed
+    if config.name == "sample":
+        return str(SAMPLE)
+    root = os.environ.get("BERTUNE_DATA")
+    if root and (copy := Path(root, config.name).expanduser()).exists():
+        return str(copy)
+    if config.hub_id is None:
+        raise UserError(f"data={config.name} needs data.source: a Hub id or a local copy.")
+    return config.hub_id
+
+
+def load_tables(config: DataConfig) -> dict[str, Table]:
+    """The splits that the source has, by name. There is always a `train`."""
+    source = find_source(config)
+    path = Path(source)
+    if config.train or path.is_file():
+        tables = {"train": read_table(source, config)}
+    elif (path / "train" / "pos").is_dir() and (path / "train" / "neg").is_dir():
+        tables = {split: _stanford_imdb(path / split, config) for split in SPLITS if (path / split).is_dir()}
+    elif (path / GLUE_FILES["train"]).is_file():
+        files = {split: path / name for split, name in GLUE_FILES.items()}
+        tables = {split: read_table(file, config) for split, file in files.items() if file.is_file()}
+    elif (path / KAGGLE_IMDB_FILE).is_file():
+        tables = {"train": read_table(path / KAGGLE_IMDB_FILE, config)}
+    else:
+        tables = _hub_layout(source, config)
+    given = {"validation": config.validation, "test": config.test}
+    return tables | {split: read_table(Path(file).expanduser(), config) for split, file in given.items() if file}
+
+
+def _stanford_imdb(folder: Path, config: DataConfig) -> Table:
+    table = read_table(folder, config, classes=("neg", "pos"))
+    labels = pa.array([int(name == "pos") for name in table.cells["label"].to_pylist()])
+    return replace(table, cells=pa.table({"text": table.cells["text"], "label": labels}))
+
+
+def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
+    path = Path(source)
+    if not path.exists() and (path.is_absolute() or source.startswith(".") or source.count("/") > 1):
+        raise UserError(f"data.source={source} does not exist.")
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or it reports even a local load to the Hub
+    try:
+        with _without_bars():
+            loaded = datasets.load_dataset(source)
+    except Exception as error:  # a refusal from the Hub even arrives as a FileNotFoundError
+        if path.exists():
+            raise UserError(f"Cannot read {source} as a data set: {first_line(error)}") from error
+        reason = "" if isinstance(error, FileNotFoundError) else f" ({first_line(error)})"
+        raise UserError(
+            f"Cannot get {source} from the Hugging Face Hub: it is unreachable, or has no such data set{reason}. "
+            f"To use a local copy, pass data.source=PATH, or set BERTUNE_DATA to a folder that holds "
+            f"{config.name}/."
+        ) from error
+    if "train" not in loaded:
+        raise UserError(f"{source} has no train split, only {', '.join(loaded)}.")
+    return {
+        split: _from_dataset(loaded[split], f"{source} ({split})", named=config.labels is None)
+        for split in SPLITS
+        if split in loaded
+    }
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    """Hides "Generating train split". The bars for downloads are the Hub client's, and stay."""
+    hidden = datasets.are_progress_bars_disabled()
+    datasets.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if not hidden:
+            datasets.enable_progress_bars()
+
+
+def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:
+    """With `named`, class indices become the data set's own names, and its -1 for "no label" a blank."""
+    columns = dict(zip(dataset.column_names, dataset.data.columns, strict=True))
+    for name, feature in dataset.features.items():
+        if named and isinstance(feature, datasets.ClassLabel):
+            names = dict(enumerate(feature.names))
+            columns[name] = pa.array([names.get(index) for index in columns[name].to_pylist()], pa.string())
+    return Table(origin, pa.table(columns), np.arange(1, len(dataset) + 1))

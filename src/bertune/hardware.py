@@ -1,0 +1,48 @@
+"""What the machine can do, and how to get the most from it."""
+
+import ctypes
+import platform
+
+import torch
+
+AUTOCAST_TYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def choose_precision(wanted: str, device_type: str) -> str:
+    """Lightning's name for `wanted`. `auto` takes half precision only where it is native, and so faster."""
+    if wanted != "auto":
+        return {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(wanted, wanted)
+    if device_type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    features = torch.cpu.get_capabilities()
+    if device_type == "cpu" and (features.get("avx512_bf16") or features.get("amx_bf16")):
+        return "bf16-mixed"
+    return "32-true"
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "cpu":
+        name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+        return f"{name}, {torch.get_num_threads()} threads"
+    return device.type
+
+
+def wait_for(device: torch.device) -> None:
+    """Block until queued work is done, so that a clock reading includes it."""
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed blocks, for the rest of the process.
+
+    By default it hands each one back to the kernel, and every step then pays a page fault for each 4 KB
+    of its activations.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)

@@ -1,0 +1,1 @@
+"""Saved models: storing, loading and predicting. Nothing here needs Lightning or Hydra."""

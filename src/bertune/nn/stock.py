@@ -1,0 +1,28 @@
+"""Any other architecture, through its own forward pass on padded groups of like length."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bertune.batch import Batch, group_by_length
+
+
+def stock_forward(model: Any, batch: Batch) -> Tensor:
+    """What the model returns as logits, in the batch's order."""
+    index, real = batch.grid()
+    inputs = {
+        "input_ids": batch.ids[index].masked_fill(~real, model.config.pad_token_id),
+        "attention_mask": real.long(),
+    }
+    if getattr(model.config, "type_vocab_size", 0) > 1:
+        inputs["token_type_ids"] = batch.segments[index] * real
+
+    # One more pass costs about as much as this many tokens: few on a CPU, thousands on a GPU.
+    waste = 128 if index.device.type == "cpu" else 8192
+    groups = group_by_length(batch.lengths, waste, size=index.numel())
+    outputs = [
+        model(**{name: x[group, : batch.lengths[group[0]]] for name, x in inputs.items()}).logits for group in groups
+    ]
+    return torch.cat(outputs)[np.argsort(np.concatenate(groups))]

@@ -1,0 +1,112 @@
+"""What the user sees: results on standard output, notes and progress on standard error."""
+
+import logging
+import re
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+# Markup is off because file names, labels and texts are the user's and must print as they are.
+_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+PLAIN_LINE_SECONDS = 30
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def say(heading: str = "", text: str = "") -> None:
+    _out.print(Text.assemble((f"{heading:<9} " if heading else "", "bold"), _printable(text)))
+
+
+def note(text: str, heading: str = "Note", style: str = "yellow") -> None:
+    _err.print(Text.assemble((f"{heading:<9} ", f"bold {style}"), _printable(text)))
+
+
+def error(text: str) -> None:
+    note(text, "Error", "red")
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    """Print a header and its rows: the first column to the left, the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for number, (name, *cells) in enumerate(rows):
+        line = "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        _out.print(_printable(line), style="" if number else "bold")
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+class Bar:
+    """A progress bar in a terminal; elsewhere a plain line now and then."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self.title, self.total, self.done = title, total, 0
+        self._started = self._last_line = time.monotonic()
+        self._display = progress.Progress(
+            progress.TextColumn("{task.description:<9}", style="bold", markup=False),
+            progress.BarColumn(bar_width=20),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            console=_err,
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=_out.is_terminal,
+        )
+        self._task = self._display.add_task(title, total=total, status="")
+        self._live = _err.is_interactive
+        if self._live:
+            self._display.start()
+
+    def advance(self, count: int) -> None:
+        """Count rows done, and show their rate and the time left at that rate."""
+        self.done += count
+        rate = self.done / max(time.monotonic() - self._started, 1e-9)
+        self.show(self.done, f"{rate:,.1f} rows/s, {duration((self.total - self.done) / rate)} left")
+
+    def show(self, done: int, detail: str) -> None:
+        status = f"{done:,}/{self.total:,}, {detail}"
+        self._display.update(self._task, completed=done, total=self.total, status=status)
+        if not self._live and time.monotonic() - self._last_line >= PLAIN_LINE_SECONDS:
+            self._last_line = time.monotonic()
+            note(status, self.title, style="")
+
+    def close(self) -> None:
+        if self._live:
+            self._display.stop()
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hide the libraries' advice and loading reports. What matters in them, we check and say ourselves."""
+    from transformers.utils import logging as transformers_logging
+
+    loggers = [
+        logging.getLogger(name)
+        for name in ("transformers", "huggingface_hub", "datasets", "lightning.pytorch", "lightning.fabric")
+    ]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    # Only the bar for loading weights goes: the Hub's download bars are worth seeing.
+    hook = transformers_logging.set_tqdm_hook(lambda make, args, kw: make(*args, **kw | {"disable": True}))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning|torchmetrics|transformers|huggingface_hub")
+            yield
+    finally:
+        transformers_logging.set_tqdm_hook(hook)
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,1 @@
+"""Fine-tuning with Lightning. `fit.fit` is the way in."""

@@ -1,0 +1,223 @@
+"""The commands, their messages and their exit status."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from bertune.cli.main import main
+from bertune.cli.settings import CONF, to_config
+from bertune.training.run import Run
+from toys import same_weights, toy_rows, write_csv
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and gives its status, output and error output."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return run
+
+
+def settings(*overrides):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return to_config(OmegaConf.to_container(compose("config", list(overrides))))
+
+
+@pytest.mark.parametrize("choice", [f"{file.parent.name}={file.stem}" for file in sorted(CONF.glob("*/*.yaml"))])
+def test_every_shipped_config_composes_and_takes_effect(choice):
+    config = settings(choice, *["data.train=x.csv"] * (choice == "data=file"))
+    defaults = ("data=sample", "head=softmax", "logger=csv", "model=bert_base", "recipe=standard")
+    assert (config == settings()) == (choice in defaults)
+
+
+def test_the_reference_recipes():
+    imdb, sst2 = settings("experiment=imdb_softmax"), settings("experiment=sst2_bce")
+    summaries = [
+        (c.data.name, c.head.name, c.head.pooling, c.data.max_length, c.data.batch_size, c.optim.schedule, c.optim.lr)
+        for c in (imdb, sst2)
+    ]
+    assert summaries == [
+        ("imdb", "softmax", "pooler", 512, 16, "linear", 2e-5),
+        ("sst2", "bce", "cls", 30, 64, "constant", 2e-5),
+    ]
+    assert (imdb.trainer.max_epochs, imdb.optim.warmup, sst2.trainer.max_epochs, sst2.optim.weight_decay) == (
+        2,
+        0,
+        1,
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.batch_sise=4", "no setting data.batch_sise. Did you mean data.batch_size?"),
+        ("+data.max_lenght=4", "no setting data.max_lenght. Did you mean data.max_length?"),
+        ("lr=1e-5", "Did you mean optim.lr?"),
+        ("+head.hidden=3", "no setting head.hidden"),
+        ("model=bert", "Choose from bert_base,"),
+        ("optim.lr=fast", "optim.lr has a wrong value"),
+        ("optim.lr=1e-5,2e-5", "Add -m"),
+        ("data.batch_size=0", "data.batch_size=0 is not allowed"),
+        ("data.truncation=middle", "one of head, tail, head_tail"),
+        ("data.train=a(1).csv", "two sets of quotes"),
+        ("data.train=missing.csv", "missing.csv"),
+        ("data.text=review", "review"),
+        ("data=sst2", "add data=file"),
+        ("data.max_length=201", "past this model's limit of 200"),
+        ("data.max_length=2", "at least 3"),
+        ("model.freeze=3", "more than the model's 2 layers"),
+        ("model.name=./nowhere", "no such folder"),
+        ("head._target_=toys.Missing", "Cannot build the head toys.Missing"),
+        ("monitor=speed", "one of accuracy,"),
+        ("budget=20", "a time such as"),
+        ("trainer.precision=bf16-true", "trainer.precision=bf16-true is not allowed"),
+        ("trainer.accelerator=abacus", "abacus"),
+        ("trainer.devices=2", "several devices"),
+        ("trainer.val_check_interval=99", "more batches than an epoch has"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_any_training(cli, toy_overrides, override, message):
+    status, out, err = cli("train", *toy_overrides, override)
+    assert (status, out, len(err.splitlines())) == (1, "", 1)
+    assert message in err
+    assert not list(Path().glob("outputs/*"))
+
+
+def test_impossible_pairings_are_refused(cli, toy_overrides, model_folder, tmp_path):
+    three = write_csv(tmp_path / "three.csv", toy_rows(30, labels=("negative", "neutral", "positive")))
+    assert "the data has 3. Use head=softmax" in cli("train", *toy_overrides, "head=bce", f"data.train={three}")[2]
+    roberta = [*toy_overrides, f"model.name={model_folder('roberta')}"]
+    assert "BERT models only" in cli("train", *roberta, "head.pooling=cls")[2]
+    assert "limit of 199" in cli("train", *roberta, "data.max_length=200")[2]
+
+
+def test_a_run_never_overwrites_another(cli, toy_overrides, trained):
+    before = trained.result
+    status, _, err = cli("train", *toy_overrides, f"hydra.run.dir={trained.path}")
+    assert (status, trained.result) == (1, before)
+    assert "never overwrites" in err
+
+
+def test_a_job_in_a_sweep_equals_the_same_run_alone(cli, toy_overrides, train):
+    status, out, _ = cli("train", "-m", *toy_overrides, "seed=1,0", "data.max_length=8,32", "hydra.sweep.dir=sweep")
+    assert status == 0
+    assert same_weights(Run(Path("sweep/3")), train("seed=0"))
+    ranked = [line.split() for line in out.splitlines()[-4:]]
+    scores = [Run(Path("sweep", line[2])).result["metrics"]["validation"]["accuracy"] for line in ranked]
+    assert [float(line[3]) for line in ranked] == pytest.approx(scores, abs=1e-4)
+    assert scores == sorted(scores, reverse=True)
+
+
+def test_a_sweep_flags_collapsed_and_failed_jobs(cli, toy_overrides):
+    status, out, err = cli("train", "-m", *toy_overrides, "optim.lr=-1,3,3e-3", "trainer.max_epochs=6")
+    good, collapsed, failed = out.splitlines()[-3:]
+    assert (status, "1 of 3 jobs failed" in err) == (1, True)
+    assert good.startswith("optim.lr=0.003") and good.endswith("s") and "class" not in good
+    assert collapsed.endswith("predicts one class") and failed.endswith("failed")
+
+
+def test_predict_prints_json_lines(cli, trained):
+    status, out, err = cli("predict", trained.path, "good great good", "--precision", "32", "bad dull bad")
+    assert (status, err) == (0, "")
+    assert [json.loads(line)["prediction"] for line in out.splitlines()] == ["positive", "negative"]
+
+
+def test_predict_keeps_every_row_and_column_and_no_formula(cli, trained, tmp_path):
+    rows = [("7", "good great good"), ("8", ""), ("-9", "=1+1 bad dull bad")]
+    file = write_csv(tmp_path / "new.csv", rows, ("id", "text"))
+    for name in ("out.jsonl", "out.csv"):
+        assert cli("predict", trained.path, "--input", file, "--output", name)[0] == 0
+    records = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    assert [(record["id"], record["text"]) for record in records] == rows
+    assert (records[0]["prediction"], records[2]["prediction"]) == ("positive", "negative")
+    table = list(csv.reader(Path("out.csv").read_text().splitlines()))
+    assert table[0] == ["id", "text", "prediction", "probabilities"]
+    assert table[3][:3] == ["-9", "'=1+1 bad dull bad", "negative"]
+    assert "is the input file" in cli("predict", trained.path, "--input", file, "--output", file)[2]
+
+
+def test_evaluate_reads_names_or_their_indices(cli, trained, toy_files, tmp_path):
+    status, out, err = cli("evaluate", trained.path, "--input", toy_files["test"], "--json")
+    assert (status, err) == (0, "")
+    assert json.loads(out) == pytest.approx(trained.result["metrics"]["test"] | {"rows": 19}, abs=1e-5)
+
+    numbered = write_csv(tmp_path / "numbered.csv", [(text, int(y == "positive")) for text, y in toy_rows(19, seed=19)])
+    _, again, err = cli("evaluate", trained.path, "--input", numbered, "--json")
+    assert again == out
+    assert "0 as negative, 1 as positive" in err
+    assert "majority class" in cli("evaluate", trained.path, "--input", numbered)[1]
+
+
+def test_check_describes_a_file(cli, tmp_path):
+    rows = [
+        ("good film", "Yes"),
+        ("Good  film", "no"),
+        ("", "no"),
+        ("bad", ""),
+        ("a dull plot", "no"),
+        ("a dull plot", "NO"),
+    ]
+    file = write_csv(tmp_path / "reviews.csv", rows, ("Review", "Label"))
+    report = json.loads(cli("check", file, "--json")[1])
+    assert (report["rows"], report["text"], report["label"]) == (6, "Review", "Label")
+    assert report["labels"] == {"no": 4, "Yes": 1}
+    assert report["left_out"] == {"blank_text": [4], "blank_label": [5]}
+    assert (report["duplicates"], report["conflicts"], report["words"]["max"]) == (2, [[2, 3]], 3)
+    assert "1 with a blank text (row 4)" in cli("check", file)[1]
+
+
+def test_help_and_check_import_no_torch(toy_files):
+    script = "import sys; from bertune.cli.main import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, "check", toy_files["train"]], check=True, capture_output=True)
+
+
+def test_train_py_is_calm_and_logs_to_wandb_offline_without_a_login(toy_overrides, tmp_path):
+    env = {"HOME": str(tmp_path), "PATH": "", "HF_HUB_OFFLINE": "1"}
+    command = [
+        sys.executable,
+        ROOT / "train.py",
+        *toy_overrides,
+        "logger=wandb",
+        "trainer.max_epochs=3",
+        "monitor=loss",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "\x1b" not in done.stdout and "\r" not in done.stdout
+    (folder,) = (tmp_path / "outputs").iterdir()
+    (log,) = folder.glob("wandb/offline-run-*/*.wandb")
+    assert f"wandb sync {log.parent}" in done.stdout
+    assert b"train/loss" in log.read_bytes()
+    assert toy_rows(23, seed=23)[0][0].encode() not in log.read_bytes()
+
+
+def test_the_trackers_summary_names_the_best_scores(train, monkeypatch, tmp_path):
+    import wandb
+
+    from test_scores import script_scores
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    summaries, finish = [], wandb.Run.finish
+    monkeypatch.setattr(wandb.Run, "finish", lambda run, **kw: summaries.append(dict(run.summary)) or finish(run, **kw))
+    script_scores(monkeypatch, [0.6, 0.9, 0.7])
+    train("logger=wandb", "trainer.max_epochs=3")
+    wandb.teardown()
+    assert summaries[0]["validation/accuracy"] == 0.9

@@ -1,0 +1,107 @@
+"""Builders and probes shared by the tests."""
+
+import csv
+import json
+import random
+
+import numpy as np
+import torch
+import transformers
+from lightning import Callback
+from safetensors.torch import load_file
+
+from bertune.batch import Batch
+from bertune.config import HeadConfig, ModelConfig
+from bertune.nn.heads import Head
+from bertune.nn.pretrained import load_pretrained, start_classifier
+
+FILLER = "the a film plot actor was is and very quite it this story music ending scene".split()  # noqa: SIM905
+CUES = {"negative": ["bad", "dull"], "neutral": ["okay", "fine"], "positive": ["good", "great"]}
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[", "]", "sep", "pad", "<", "3", *FILLER]
+WORDS += [word for cues in CUES.values() for word in cues]
+
+
+def toy_rows(count, seed=0, labels=("negative", "positive")):
+    """Texts of uneven length whose label shows in a few cue words."""
+    rng = random.Random(seed)
+    rows = []
+    for number in range(count):
+        label = labels[number % len(labels)]
+        words = rng.choices(FILLER, k=rng.randint(2, 12)) + rng.choices(CUES[label], k=3)
+        rng.shuffle(words)
+        rows.append((" ".join(words), label))
+    return rows
+
+
+def write_csv(path, rows, header=("text", "label")):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def make_model(kind, folder, dropout=0.1, width=32):
+    sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
+    rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+    special = {
+        "distilbert": {"hidden_dim": 48, "dropout": dropout, "attention_dropout": dropout},
+        "modernbert": {"cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3},
+        "electra": {"embedding_size": 16, **rates},
+    }.get(kind, rates)
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=len(WORDS),
+        pad_token_id=0,
+        max_position_embeddings=200,
+        initializer_range=0.1,
+        **sizes,
+        **special,
+    )
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained(folder)
+
+
+def classifier_for(folder, classes=2, head="softmax", pooling="pooler", freeze=0):
+    torch.manual_seed(0)
+    settings = HeadConfig(head, pooling, None, None, None)
+    return start_classifier(load_pretrained(str(folder)), ModelConfig(str(folder), freeze), settings, classes)
+
+
+def random_batch(lengths, seed=0):
+    """A packed batch of pairs, and the same as padded inputs for a stock model."""
+    rng = np.random.default_rng(seed)
+    ids = [rng.integers(1, len(WORDS), length) for length in lengths]
+    segments = [(np.arange(length) > rng.integers(length)).astype(int) for length in lengths]
+    parts = {"input_ids": ids, "token_type_ids": segments, "attention_mask": [np.ones_like(row) for row in ids]}
+    pad = torch.nn.utils.rnn.pad_sequence
+    padded = {name: pad([torch.tensor(row) for row in rows], batch_first=True) for name, rows in parts.items()}
+    return Batch.pack(ids, segments, np.arange(len(lengths))), padded
+
+
+def weights_of(run):
+    return load_file(run.model / "model.safetensors")
+
+
+def same_weights(first, second):
+    first, second = weights_of(first), weights_of(second)
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def predictions_of(run, split):
+    return [json.loads(line) for line in (run.path / "predictions" / f"{split}.jsonl").read_text().splitlines()]
+
+
+def on(**hooks):
+    """A Lightning callback from functions of (trainer, module, ...), named as its hooks without `on_`."""
+    methods = {f"on_{name}": staticmethod(hook) for name, hook in hooks.items()}
+    return type("Hooks", (Callback,), methods)()
+
+
+class TwoLayerHead(Head):
+    def __init__(self, features, classes, hidden=8):
+        super().__init__()
+        nn = torch.nn
+        self.layers = nn.Sequential(nn.Linear(features, hidden), nn.Tanh(), nn.Linear(hidden, classes))
+
+    def forward(self, pooled):
+        return self.layers(pooled)
