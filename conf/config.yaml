@@ -41,7 +41,8 @@ data:
   batch_size: 32
   max_length: 128
   train_max_length: null
-  truncation: head
+  truncation: head  # what a long text keeps: head, tail or head_tail
+  order: random  # or long_first, which draws each epoch's rows with odds in proportion to their length
   validation_size: 0.1
   limit_train: null
   limit_eval: null

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -9,6 +10,7 @@ from lightning import Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
 import bertune
+from bertune.data.sampling import RandomBatches
 from bertune.hardware import choose_precision
 from bertune.nn.stock_form import stock_form
 from bertune.training import loop
@@ -173,6 +175,24 @@ def test_batches_differ_between_epochs_and_repeat_between_runs(train):
     assert sorted(first) == sorted(second) == list(range(64))
     assert orders() == (first, second)
     assert orders("seed=0")[0] != first
+
+
+def test_long_first_draws_rows_in_proportion_to_their_length():
+    lengths = np.tile([10, 30], 5000)
+    batches = list(RandomBatches(np.arange(len(lengths)), 500, seed=0, weights=lengths))
+    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
+    assert np.mean(lengths[batches[0]] == 30) == pytest.approx(0.75, abs=0.05)
+
+
+def test_the_fast_recipe_trains_short_and_scores_long(train, tmp_path):
+    file = write_csv(tmp_path / "long.csv", [(text + " the" * 180, label) for text, label in toy_rows(16)])
+    seen = {}
+    record = on(
+        train_batch_start=lambda _, __, batch, ___: seen.update(train=batch.lengths.max()),
+        validation_batch_start=lambda _, __, batch, ___: seen.update(validation=batch.lengths.max()),
+    )
+    train("recipe=fast", f"data.train={file}", f"data.validation={file}", "data.max_length=150", callbacks=[record])
+    assert seen == {"train": 128, "validation": 150}
 
 
 def test_seed_zero_is_a_seed(train):

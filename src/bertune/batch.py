@@ -1,7 +1,7 @@
 """The packed batch: every sequence's tokens end to end, with no padding."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,7 +33,9 @@ class Batch(NamedTuple):
         )
 
     def moved(self, device: torch.device) -> "Batch":
-        return self._make(part.to(device) if isinstance(part, Tensor) else part for part in self)
+        tensors = {name: part for name, part in self._asdict().items() if isinstance(part, Tensor)}
+        moved: dict[str, Any] = {name: part.to(device) for name, part in tensors.items()}
+        return self._replace(**moved)
 
     def grid(self) -> tuple[Tensor, Tensor]:
         """The padded view: each cell's index into the T tokens, and whether the cell is real. Both [B, L]."""

@@ -1,6 +1,5 @@
 """What the machine can do, and how to get the most from it."""
 
-import ctypes
 import platform
 
 import torch
@@ -33,16 +32,3 @@ def wait_for(device: torch.device) -> None:
     """Block until queued work is done, so that a clock reading includes it."""
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large freed blocks, for the rest of the process.
-
-    By default it hands each one back to the kernel, and every step then pays a page fault for each 4 KB
-    of its activations.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(m_mmap_max, 0)
-        libc.mallopt(m_trim_threshold, 2**31 - 1)

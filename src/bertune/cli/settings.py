@@ -1,7 +1,7 @@
 """From Hydra's composed config to checked settings, with errors in the user's terms."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 
-def to_config(values: Mapping[str, Any]) -> Config:
+def to_config(values: dict[Any, Any]) -> Config:
     head = dict(values["head"])
     if head.get("_target_"):  # keys that are not ours are the arguments of the user's class
         options = {key: head.pop(key) for key in head.keys() - {field.name for field in fields(HeadConfig)}}
         head["options"] = head.get("options", {}) | options
+    values = {**values, "head": head}
     try:
-        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), {**values, "head": head}))
+        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), values))
     except ConfigKeyError as error:
         raise _unknown_key(str(error.full_key)) from error
     except OmegaConfBaseException as error:

@@ -48,7 +48,7 @@ class Template:
     """Where a tokenizer puts its special tokens around one text or two, learnt by trying it."""
 
     def __init__(self, backend: Tokenizer, texts: int) -> None:
-        probe = backend.encode(*["a"] * texts)
+        probe = backend.encode("a", "a" if texts == 2 else None)
         ids, segments = np.array(probe.ids), np.array(probe.type_ids)
         own = np.flatnonzero(np.array(probe.special_tokens_mask) == 0)
         starts = own[:: len(own) // texts]

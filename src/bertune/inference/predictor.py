@@ -93,4 +93,4 @@ class Predictor:
             if len(parts) != 1 + self.manifest.pairs or not all(isinstance(part, str) for part in parts):
                 raise UserError(f"This model takes {wanted} at a time, but input {place} is {text!r:.80}.")
             inputs.append(parts)
-        return inputs  # type: ignore[return-value]
+        return inputs

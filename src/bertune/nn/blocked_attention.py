@@ -11,7 +11,7 @@ from bertune.batch import group_by_length
 from bertune.nn.dropout import dropout_signs
 
 # Block widths are multiples of this. It suits the vector units and bounds the shapes that oneDNN compiles.
-WIDTH_STEP = 8
+WIDTH_STEP = 16
 BLOCK_WASTE = 64  # padding tokens worth about one more block's overhead
 BLOCK_TOKENS = 512
 

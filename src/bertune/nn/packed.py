@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bertune.batch import Batch
@@ -25,7 +26,10 @@ def encode(model: Any, family: Family, batch: Batch, cls_only: bool) -> Tensor:
 
 def _embed(model: Any, batch: Batch) -> Tensor:
     embeddings = model.base_model.embeddings
-    hidden = embeddings.word_embeddings(batch.ids)
+    words = embeddings.word_embeddings
+    # Where there is a gradient to add to, only the batch's rows are added: a CPU is spared a new table of zeros.
+    sparse = words.weight.grad is not None and words.weight.is_cpu
+    hidden = F.embedding(batch.ids, words.weight, words.padding_idx, sparse=sparse)
     if hasattr(embeddings, "token_type_embeddings"):
         hidden = hidden + embeddings.token_type_embeddings(batch.segments)
     hidden = hidden + embeddings.position_embeddings(batch.positions + first_position(model))

@@ -1,24 +1,47 @@
 """Fitting the whole schedule into a given training time."""
 
 import time
+from itertools import islice
 from typing import Any
 
+import numpy as np
 from lightning import Callback, Trainer
 
 from bertune.batch import Batch
+from bertune.config import TrainerConfig
 from bertune.hardware import wait_for
+from bertune.training.datamodule import TextData
 from bertune.training.meter import Meter
-from bertune.training.optimizer import Schedule
+from bertune.training.optimizer import Schedule, batches_per_epoch
 
 WARM_UP_STEPS = 2  # the first allocates the optimiser's state, the second settles the allocator
-TOLERANCE = 0.05
+TOLERANCE = 0.08
+
+
+class Work:
+    """Converts between steps and tokens. Time goes by tokens, so a few unusual batches do not mislead it."""
+
+    def __init__(self, data: TextData, trainer: TrainerConfig) -> None:
+        batches = islice(data.batches, batches_per_epoch(trainer, len(data.batches)))
+        tokens = np.array([data.splits["train"].lengths[rows].sum() for rows in batches])
+        per_step = np.add.reduceat(tokens, np.arange(0, len(tokens), trainer.accumulate_grad_batches))
+        self._before = np.concatenate([[0], per_step.cumsum()])  # the first epoch stands for the others
+        self._epoch = len(per_step)
+
+    def tokens_in(self, steps: int) -> int:
+        epochs, rest = divmod(steps, self._epoch)
+        return int(epochs * self._before[-1] + self._before[rest])
+
+    def steps_for(self, tokens: float) -> int:
+        epochs, rest = divmod(tokens, self._before[-1])
+        return int(epochs * self._epoch + np.abs(self._before - rest).argmin())
 
 
 class SpeedProbe(Callback):
     """Times the steps of a dry run, then stops it. It spends about 3% of the budget."""
 
     def __init__(self, budget: float) -> None:
-        self.allowance = min(0.03 * budget, 10.0)
+        self.allowance = min(0.03 * budget, 15.0)
         self.seconds, self.tokens = 0.0, 0
         self._started: float | None = None
 
@@ -35,20 +58,17 @@ class SpeedProbe(Callback):
             self.seconds = time.perf_counter() - self._started
             trainer.should_stop = True
 
-    def steps_within(self, budget: float, tokens_per_step: float) -> int:
-        """Going by tokens keeps a few unusually long or short batches from misleading the estimate."""
-        return max(1, round((budget - self.seconds) / (self.seconds / self.tokens * tokens_per_step)))
-
 
 class KeepToBudget(Callback):
     """Refits the schedule if the machine's speed changes by so much that the run would miss its budget."""
 
-    def __init__(self, budget: float, schedule: Schedule, meter: Meter) -> None:
-        self.budget, self.schedule, self.meter = budget, schedule, meter
+    def __init__(self, budget: float, schedule: Schedule, work: Work, meter: Meter) -> None:
+        self.budget, self.schedule, self.work, self.meter = budget, schedule, work, meter
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        spent, step = self.meter.seconds, trainer.global_step
+        spent, step, planned = self.meter.seconds, trainer.global_step, self.schedule.steps
         if spent < self.budget / 4 or step == 0:
             return
-        if abs(spent / step * self.schedule.steps - self.budget) > TOLERANCE * self.budget:
-            self.schedule.steps = max(round(self.budget / spent * step), min(step + 1, self.schedule.steps))
+        rate = self.work.tokens_in(step) / spent
+        if abs(self.work.tokens_in(planned) / rate - self.budget) > TOLERANCE * self.budget:
+            self.schedule.steps = max(self.work.steps_for(rate * self.budget), min(step + 1, planned))

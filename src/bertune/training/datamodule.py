@@ -15,7 +15,7 @@ from bertune.data.sampling import RandomBatches, scoring_batches
 from bertune.data.tokenized import TokenizedSplit
 
 
-def _as_is(batch: Batch) -> Batch:
+def _as_is(batch: Any) -> Batch:
     return batch
 
 
@@ -27,7 +27,8 @@ class TextData(LightningDataModule):
             name: TokenizedSplit(split, encoder, config.train_length if name == "train" else config.max_length)
             for name, split in corpus.splits.items()
         }
-        self.batches = RandomBatches(corpus.splits["train"].keys, config.batch_size, seed)
+        weights = self.splits["train"].lengths if config.order == "long_first" else None
+        self.batches = RandomBatches(corpus.splits["train"].keys, config.batch_size, seed, weights)
 
     def fingerprint(self) -> str:
         """Changes if any text, label or split does."""

@@ -17,7 +17,6 @@ from safetensors import SafetensorError
 from bertune import terminal
 from bertune.config import Config
 from bertune.errors import Interrupted, UserError, first_line
-from bertune.hardware import keep_freed_memory
 from bertune.training import loop
 from bertune.training.preparation import Prepared, prepare
 from bertune.training.run import Run
@@ -29,7 +28,6 @@ from bertune.training.tracking import tracking
 def fit(config: Config, run: Run, callbacks: Sequence[Callback] = (), resuming: bool = False) -> None:
     if not resuming:
         run.check_unused()
-    keep_freed_memory()
     stop = StopRequests()
     with terminal.quiet_libraries(), stop.listening(), _advice(run):
         job = prepare(config)

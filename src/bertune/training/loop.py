@@ -9,7 +9,8 @@ from lightning.pytorch.loggers import Logger
 
 from bertune.config import Config
 from bertune.inference.saved import load_model
-from bertune.training.budget import KeepToBudget, SpeedProbe
+from bertune.training.allocator import move_to_lasting_memory
+from bertune.training.budget import KeepToBudget, SpeedProbe, Work
 from bertune.training.checkpoints import Checkpoints
 from bertune.training.meter import Meter
 from bertune.training.module import FineTuning
@@ -33,17 +34,15 @@ class StopWithSchedule(Callback):
         self.on_train_batch_end(trainer, module)  # a run may be resumed after its last step
 
 
-def plan_steps(config: Config, job: Prepared) -> int:
-    batches = len(job.data.batches)
+def plan_steps(config: Config, job: Prepared, work: Work) -> int:
     if config.budget_seconds is None:
-        return count_steps(config.trainer, batches, len(job.manifest.labels))
+        return count_steps(config.trainer, len(job.data.batches), len(job.manifest.labels))
     probe = SpeedProbe(config.budget_seconds)
     dry_run = FineTuning(job.classifier, job.data.corpus, config, schedule=None)
     build_trainer(config, [probe], limit_val_batches=0).fit(dry_run, job.data)
     job.classifier.zero_grad()
     job.data.batches.set_epoch(0)
-    tokens = job.data.splits["train"].lengths.sum() / batches * min(batches, config.trainer.accumulate_grad_batches)
-    return probe.steps_within(config.budget_seconds, tokens)
+    return max(1, work.steps_for(probe.tokens / probe.seconds * (config.budget_seconds - probe.seconds)))
 
 
 def train(
@@ -55,8 +54,11 @@ def train(
     extra: Sequence[Callback],
 ) -> None:
     """Train from the run's checkpoint if it has one, and record the outcome."""
+    if job.device.type == "cpu":
+        move_to_lasting_memory(job.classifier)
+    work = Work(job.data, config.trainer)
     if "planned_steps" not in run.result:
-        run.update(planned_steps=plan_steps(config, job))
+        run.update(planned_steps=plan_steps(config, job, work))
     schedule = Schedule(run.result["planned_steps"], config.optim.warmup, config.optim.schedule == "linear")
     show_schedule(config, schedule.steps, steps_per_epoch(config.trainer, len(job.data.batches)))
     module = FineTuning(job.classifier, job.data.corpus, config, schedule)
@@ -65,7 +67,7 @@ def train(
     keep_best = KeepBest(run, job.data, job.manifest, job.monitor, meter)
     callbacks = [Checkpoints(run.checkpoint, config.checkpoint.seconds, meter, stop), meter]
     if config.budget_seconds:
-        callbacks.append(KeepToBudget(config.budget_seconds, schedule, meter))
+        callbacks.append(KeepToBudget(config.budget_seconds, schedule, work, meter))
     callbacks += [StopWithSchedule(), Progress(job.data, meter), keep_best, *extra]
     if config.early_stopping:
         callbacks.append(

@@ -54,7 +54,7 @@ class Meter(Callback):
             self._running_since = time.perf_counter()
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+        self, trainer: Any, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         self.totals.examples += len(batch.lengths)
         self.totals.tokens += len(batch.ids)

@@ -71,6 +71,22 @@ class FineTuning(LightningModule):
                 scaler.unscale_(optimizer)
             clip_in_step(optimizer, gradient_clip_val)
 
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        table = self._word_table
+        if table.is_cpu and table.requires_grad and table.grad is None:
+            table.grad = torch.zeros_like(table)
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        """On a CPU the word table keeps its gradient: finding room for one so large at each step bloats the heap."""
+        table, grad = self._word_table, self._word_table.grad
+        optimizer.zero_grad()
+        if table.is_cpu and grad is not None:
+            table.grad = grad.zero_()
+
+    @property
+    def _word_table(self) -> Tensor:
+        return self.classifier.model.get_input_embeddings().weight
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         assert batch.targets is not None
         # Dropout depends on the seed and the batch's place alone, so a resumed run draws the same masks.

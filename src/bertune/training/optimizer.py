@@ -25,10 +25,13 @@ class Schedule:
         return max(0, self.steps - step) / (self.steps - warmup_steps) if self.decays else 1.0
 
 
-def steps_per_epoch(trainer: TrainerConfig, batches: int) -> int:
+def batches_per_epoch(trainer: TrainerConfig, batches: int) -> int:
     limit = trainer.limit_train_batches
-    batches = min(batches, limit) if isinstance(limit, int) else int(batches * limit)
-    return math.ceil(batches / trainer.accumulate_grad_batches)
+    return min(batches, limit) if isinstance(limit, int) else int(batches * limit)
+
+
+def steps_per_epoch(trainer: TrainerConfig, batches: int) -> int:
+    return math.ceil(batches_per_epoch(trainer, batches) / trainer.accumulate_grad_batches)
 
 
 def count_steps(trainer: TrainerConfig, batches: int, classes: int) -> int:
@@ -63,5 +66,8 @@ def clip_in_step(optimizer: torch.optim.Optimizer, max_norm: float) -> None:
     The kernel divides each gradient by `grad_scale`, the hook that torch's loss scaling uses.
     """
     grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-    norm = torch.nn.utils.get_total_norm(grads)
+    if grads[0].device.type == "cpu":  # where BLAS's dot product is twice as fast as torch's norm
+        norm = torch.stack([grad.flatten() @ grad.flatten() for grad in grads]).sum().sqrt()
+    else:
+        norm = torch.nn.utils.get_total_norm(grads)
     optimizer.grad_scale = ((norm + 1e-6) / max_norm).clamp(min=1)  # type: ignore[attr-defined]

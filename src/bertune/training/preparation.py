@@ -20,7 +20,7 @@ from bertune.nn.pretrained import load_pretrained, start_classifier
 from bertune.tasks.classification import Classification
 from bertune.training.checkpoints import SafeCheckpointIO
 from bertune.training.datamodule import TextData
-from bertune.training.optimizer import steps_per_epoch
+from bertune.training.optimizer import batches_per_epoch
 
 
 @dataclass
@@ -29,12 +29,13 @@ class Prepared:
     data: TextData
     manifest: Manifest
     monitor: str
+    device: torch.device
     hardware: dict[str, str]
 
 
 def build_trainer(config: Config, callbacks: Sequence[Callback] = (), **changes: Any) -> Trainer:
     """A silent Trainer with no end of its own: a callback stops it."""
-    arguments = asdict(config.trainer) | {
+    arguments: dict[str, Any] = asdict(config.trainer) | {
         "max_epochs": -1,
         "max_steps": -1,
         "precision": "32-true",
@@ -50,7 +51,7 @@ def build_trainer(config: Config, callbacks: Sequence[Callback] = (), **changes:
         if plain.world_size > 1:
             raise UserError(f"trainer.devices={config.trainer.devices} is several devices, and bertune uses one.")
         precision = choose_precision(config.trainer.precision, plain.strategy.root_device.type)
-        plugins = [LightningEnvironment(), SafeCheckpointIO()]
+        plugins: list[Any] = [LightningEnvironment(), SafeCheckpointIO()]
         return Trainer(**arguments | {"precision": precision} | changes, callbacks=list(callbacks), plugins=plugins)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer settings: {first_line(error)}") from error
@@ -58,7 +59,8 @@ def build_trainer(config: Config, callbacks: Sequence[Callback] = (), **changes:
 
 def prepare(config: Config) -> Prepared:
     trainer = build_trainer(config)
-    hardware = {"device": describe_device(trainer.strategy.root_device), "precision": trainer.precision}
+    device = trainer.strategy.root_device
+    hardware = {"device": describe_device(device), "precision": trainer.precision}
     corpus = load_corpus(config.data, config.seed)
     monitor = _choose_monitor(config, corpus)
 
@@ -74,7 +76,7 @@ def prepare(config: Config) -> Prepared:
     head = config.head
     kind = "custom" if head._target_ else head.name
     manifest = Manifest(config.task, corpus.labels, kind, head.pooling, text, pairs, head._target_, head.options)
-    return Prepared(classifier, data, manifest, monitor, hardware)
+    return Prepared(classifier, data, manifest, monitor, device, hardware)
 
 
 def _choose_monitor(config: Config, corpus: Corpus) -> str:
@@ -100,10 +102,7 @@ def _check_lengths(config: Config, classifier: Classifier, shortest: int) -> Non
 
 def _check_epoch(config: Config, batches: int) -> None:
     trainer = config.trainer
-    if not (steps := steps_per_epoch(trainer, batches)):
+    if not (used := batches_per_epoch(trainer, batches)):
         raise UserError(f"trainer.limit_train_batches={trainer.limit_train_batches} leaves none of {batches} batches.")
-    if (
-        isinstance(trainer.val_check_interval, int)
-        and trainer.val_check_interval > steps * trainer.accumulate_grad_batches
-    ):
+    if isinstance(trainer.val_check_interval, int) and trainer.val_check_interval > used:
         raise UserError(f"trainer.val_check_interval={trainer.val_check_interval} is more batches than an epoch has.")

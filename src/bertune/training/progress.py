@@ -89,4 +89,4 @@ class Progress(Callback):
             self._bar.close()
         self._bar = None
 
-    on_validation_epoch_end = on_test_epoch_end = on_train_end = on_exception = _close
+    on_validation_epoch_end = on_test_epoch_end = on_train_end = on_exception = _close  # type: ignore[assignment]

@@ -2,6 +2,8 @@
 
 import os
 
+import numpy as np
+
 from bertune import terminal
 from bertune.config import Config
 from bertune.inference.scores import show_scores
@@ -24,7 +26,7 @@ def show_plan(config: Config, classifier: Classifier, data: TextData, hardware: 
     columns = ", ".join(f"{role} from {name!r}" for role, name in vars(corpus.columns).items() if name)
     labels = ", ".join(corpus.labels[:5]) + (", ..." if len(corpus.labels) > 5 else "")
     terminal.say("Columns", f"{columns}; {len(corpus.labels)} classes: {labels}")
-    cut = (train.full_lengths > train.max_length).mean()
+    cut = np.mean(train.full_lengths > train.max_length)
     terminal.say(
         "Length",
         f"{train.lengths.mean():.0f} tokens on average; {cut:.0%} of training rows are cut to {train.max_length}"
