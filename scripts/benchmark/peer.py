@@ -1,0 +1,46 @@
+"""The peer: the real `transformers.Trainer`."""
+
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding, Trainer, TrainingArguments
+
+from benchmark.workloads import TUNINGS
+from bertune.hardware import choose_precision
+
+
+def train_with_trainer(
+    model_name: str,
+    tokenizer: Any,
+    rows: list[dict],
+    tuning: str | None,
+    fp32: bool = False,
+    callbacks: Sequence[Any] = (),
+    **arguments: Any,
+) -> Any:
+    """One pass over tokenised `rows`. With no `tuning`, every setting that bears on speed is the default."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    options = {}
+    if tuning:
+        precision = "32-true" if fp32 else choose_precision("auto", device)
+        options["attn_implementation"] = TUNINGS[tuning]["attention"]
+        arguments = {
+            "bf16": precision == "bf16-mixed",
+            "fp16": precision == "16-mixed",
+            "optim": "adamw_torch_fused",
+            "torch_compile": TUNINGS[tuning]["compile"],
+            "train_sampling_strategy": "group_by_length",
+        } | arguments
+        if device == "cuda":  # the first hides batching, and the second waits for the GPU at each step
+            arguments |= {"dataloader_num_workers": 1, "logging_nan_inf_filter": False}
+    classes = 1 + max(row["label"] for row in rows)
+    model = AutoModelForSequenceClassification.from_pretrained(model_name, num_labels=classes, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = TrainingArguments(
+            folder, num_train_epochs=1, use_cpu=device == "cpu", save_strategy="no", report_to="none", **arguments
+        )
+        collator = DataCollatorWithPadding(tokenizer)
+        Trainer(model, settings, collator, train_dataset=rows, callbacks=list(callbacks)).train()
+    return model
