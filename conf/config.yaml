@@ -27,6 +27,7 @@ head:
 
 data:
   source: null  # a Hub id or a local copy
+  subset: null  # for Hub data sets that have several, such as nyu-mll/glue
   hub_id: null  # used when there is no source and no $BERTUNE_DATA/<name>
   train: null
   validation: null

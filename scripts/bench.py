@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmark.contender import Entry, compete
-from benchmark.workloads import GPU_BATCHES, TUNINGS, WORKLOADS, random_model, write_rows
+from benchmark.workloads import GPU_BATCHES, TUNINGS, WORKLOADS, missing_downloads, random_model, write_rows
 from bertune import terminal
 from bertune.hardware import AUTOCAST_TYPES, choose_precision, describe_device, wait_for
 
@@ -117,6 +117,9 @@ def main() -> None:
     report: dict = {"device": describe_device(DEVICE), "offline": args.offline, "versions": versions, "workloads": {}}
     terminal.say("Hardware", report["device"])
     with tempfile.TemporaryDirectory() as folder, terminal.quiet_libraries():
+        if not args.offline and (reason := missing_downloads()):
+            terminal.note(f"Using random weights and made-up text, since {reason}")
+            args.offline = report["offline"] = True
         for name in args.workloads:
             if args.offline and name == "roberta":  # with made-up words it would be the sst2 workload again
                 continue

@@ -12,6 +12,7 @@ from benchmark.peer import train_with_trainer
 from benchmark.workloads import BERT, WORKLOADS, real_rows
 from bertune import load
 from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.files import Columns
 from bertune.inference.saved import Manifest
 from bertune.inference.scores import accuracy_interval
 
@@ -54,7 +55,8 @@ def train_peer(data: str, steps: int, seed: int, folder: Path) -> None:
 def score_peer(data: str, folder: Path, predictions: Path) -> float:
     """Accuracy on the very rows that a bertune run was scored on."""
     rows = [json.loads(line) for line in predictions.read_text(encoding="utf-8").splitlines()]
-    Manifest("classification", ["negative", "positive"], "softmax", "pooler", text_settings(data), False).write(folder)
+    labels, columns = ["negative", "positive"], Columns("text", None, "label")
+    Manifest("classification", labels, "softmax", "pooler", text_settings(data), columns).write(folder)
     model = load(folder, precision="auto")
     return model.evaluate([row["text"] for row in rows], [row["label"] for row in rows])["accuracy"]
 

@@ -17,32 +17,28 @@ KERNELS = [
 LENGTHS = [3, 64, 17, 1, 60, 33]
 
 
-@pytest.mark.parametrize("firsts", [False, True])
 @pytest.mark.parametrize("p", [0.0, 0.25])
 @pytest.mark.parametrize(("kernel", "device", "dtype"), KERNELS)
-def test_outputs_and_gradients_with_the_kernels_own_dropout_mask(kernel, device, dtype, p, firsts):
+def test_outputs_and_gradients_with_the_kernels_own_dropout_mask(kernel, device, dtype, p):
     batch = random_batch(LENGTHS)[0].moved(torch.device(device))
-    asked = [1] * len(LENGTHS) if firsts else LENGTHS
     torch.manual_seed(0)
-    q, k, v = (
-        torch.randn(sum(n), 2, 64, device=device, dtype=dtype).requires_grad_() for n in (asked, LENGTHS, LENGTHS)
-    )
+    q, k, v = (torch.randn(sum(LENGTHS), 2, 64, device=device, dtype=dtype).requires_grad_() for _ in range(3))
 
     def attend(*inputs):
         torch.manual_seed(1)
-        return kernel(batch)(*inputs, p, firsts)
+        return kernel(batch)(*inputs, p)
 
     # With equal scores and one-hot values, the output shows which weights were kept.
     one_hot = torch.eye(64, device=device, dtype=dtype)[batch.positions, None].repeat(1, 2, 1)
     kept = attend((q * 0).detach().requires_grad_(), k, one_hot) > 0
     expected, masks = [], []
-    for sq, sk, sv, mask in zip(q.split(asked), k.split(LENGTHS), v.split(LENGTHS), kept.split(asked), strict=True):
+    for sq, sk, sv, mask in zip(*(x.split(LENGTHS) for x in (q, k, v, kept)), strict=True):
         masks.append(mask[..., : len(sk)])
         weights = (torch.einsum("qhd,khd->qhk", sq.float(), sk.float()) / 8).softmax(-1) * masks[-1] / (1 - p)
         expected.append(torch.einsum("qhk,khd->qhd", weights, sv.float()))
     expected, got = torch.cat(expected).to(dtype), attend(q, k, v)
 
-    assert torch.cat([mask.flatten() for mask in masks]).float().mean().item() == pytest.approx(1 - p, abs=0.07)
+    assert torch.cat([mask.flatten() for mask in masks]).float().mean().item() == pytest.approx(1 - p, abs=0.02)
     tolerance = {"atol": 1e-5, "rtol": 1e-4} if dtype == torch.float32 else {"atol": 1e-2, "rtol": 1e-2}
     torch.testing.assert_close(got, expected, **tolerance)
     upstream = torch.randn_like(got)

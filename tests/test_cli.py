@@ -156,7 +156,7 @@ def test_predict_keeps_every_row_and_column_and_no_formula(cli, trained, tmp_pat
 
 def test_evaluate_reads_names_or_their_indices(cli, trained, toy_files, tmp_path):
     status, out, err = cli("evaluate", trained.path, "--input", toy_files["test"], "--json")
-    assert (status, err) == (0, "")
+    assert (status, "text from 'text', label from 'label'" in err) == (0, True)
     assert json.loads(out) == pytest.approx(trained.result["metrics"]["test"] | {"rows": 19}, abs=1e-5)
 
     numbered = write_csv(tmp_path / "numbered.csv", [(text, int(y == "positive")) for text, y in toy_rows(19, seed=19)])
@@ -164,6 +164,27 @@ def test_evaluate_reads_names_or_their_indices(cli, trained, toy_files, tmp_path
     assert again == out
     assert "0 as negative, 1 as positive" in err
     assert "majority class" in cli("evaluate", trained.path, "--input", numbered)[1]
+
+
+def test_evaluate_and_predict_read_the_columns_that_training_did(cli, train, tmp_path):
+    flip = {"negative": "positive", "positive": "negative"}
+    rows = [(f"the plot {number}", flip[label], text, label) for number, (text, label) in enumerate(toy_rows(64))]
+    file = write_csv(tmp_path / "wide.csv", rows, ("text", "label", "title", "mood"))
+    files = [f"data.train={file}", f"data.validation={file}", "data.test=null"]
+    run = train(*files, "data.text=title", "data.label=mood", "trainer.max_epochs=10")
+    assert json.loads(cli("evaluate", run.path, "--input", file, "--json")[1])["accuracy"] == 1
+    records = map(json.loads, cli("predict", run.path, "--input", file)[1].splitlines())
+    assert [record["prediction"] for record in records] == [row[3] for row in rows]
+
+
+def test_a_head_alone_gets_a_higher_rate_unless_one_is_given(cli, toy_overrides):
+    common = [override for override in toy_overrides if not override.startswith("optim.lr")]
+    assert "rate 0.001" in cli("train", *common, "model.freeze=all")[1]
+    assert "rate 2e-05" in cli("train", *common, "model.freeze=all", "optim.lr=2e-5")[1]
+
+
+def test_a_source_needs_its_kind(cli):
+    assert "add data=file" in cli("train", "data.source=someone/reviews")[2]
 
 
 def test_check_describes_a_file(cli, tmp_path):
@@ -185,8 +206,10 @@ def test_check_describes_a_file(cli, tmp_path):
 
 
 def test_help_and_check_import_no_torch(toy_files):
-    script = "import sys; from bertune.cli.main import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script, "check", toy_files["train"]], check=True, capture_output=True)
+    script = "from bertune.cli.main import main; main()"
+    for arguments in (["--help"], ["train", "--help"], ["check", toy_files["train"]]):
+        done = subprocess.run([sys.executable, "-X", "importtime", "-c", script, *arguments], capture_output=True)
+        assert (done.returncode, b" bertune.errors" in done.stderr, b" torch" in done.stderr) == (0, True, False)
 
 
 def test_train_py_is_calm_and_logs_to_wandb_offline_without_a_login(toy_overrides, tmp_path):

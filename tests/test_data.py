@@ -109,9 +109,19 @@ def test_minus_one_is_a_class_where_training_has_it(tmp_path):
 def test_a_hub_data_sets_own_class_names_are_used(tmp_path, monkeypatch):
     rows = datasets.Dataset.from_dict({"text": [text for text, _ in toy_rows(20)], "label": [1, 0] * 10})
     named = rows.cast_column("label", datasets.ClassLabel(names=["spam", "ham"]))
-    monkeypatch.setattr(datasets, "load_dataset", lambda source: {"train": named, "validation": named})
+    monkeypatch.setattr(datasets, "load_dataset", lambda source, subset: {"train": named, "dev": named})
     loaded = corpus("data=file", "data.source=someone/mail")
     assert [label for _, label in contents(loaded, "train")] == ["ham", "spam"] * 10
+    assert loaded.labels == ["spam", "ham"]
+
+
+def test_a_folder_of_tables_goes_through_our_reader(tmp_path):
+    rows = [(text, {"negative": "None", "positive": "NA"}[label]) for text, label in toy_rows(20)]
+    write_csv(tmp_path / "train.csv", rows)
+    write_csv(tmp_path / "dev.csv", [("good plot", 0), ("bad plot", 1)])
+    loaded = corpus("data=file", f"data.source={tmp_path}")
+    assert contents(loaded, "train") == rows
+    assert loaded.notes == [f"{tmp_path / 'dev.csv'} has integers for labels: reading 0 as NA, 1 as None."]
 
 
 def test_bertune_data_holds_local_copies(tmp_path, monkeypatch):
@@ -253,5 +263,8 @@ def test_the_cache_follows_content_and_settings_and_is_reused(model_folder, tmp_
     assert first_row("Dull<br>plot") == "dull plot"
     assert first_row("Dull<br>plot", tokenizer=cased) == "[UNK] plot"
     assert first_row("Dull<br>plot", cleaning=False) == "dull < [UNK] [UNK] plot"
+    for file in (tmp_path / "cache").iterdir():
+        file.write_bytes(b"damaged")
+    assert first_row("Dull<br>plot") == "dull plot"
     monkeypatch.setattr(TextEncoder, "tokenize", None)
     assert first_row("Dull<br>plot", length=3) == "dull"

@@ -81,9 +81,8 @@ def test_linear_layers_see_no_padding_and_the_last_sees_only_cls(model_folder):
         if isinstance(module, torch.nn.Linear):
             module.register_forward_hook(lambda _, inputs, out, name=name: rows.update({name: len(out)}))
     classifier(random_batch([30, 2, 9])[0])
-    everything = {name for name in rows if name.startswith("0.") or name.endswith(("key", "value"))}
-    assert len(rows) == 12
-    assert rows == {name: 41 if name in everything else 3 for name in rows}
+    assert [count for name, count in rows.items() if name.startswith("0.")] == [41] * 6
+    assert [count for name, count in rows.items() if name.startswith("1.")] == [3] * 4
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert"])

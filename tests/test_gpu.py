@@ -25,17 +25,17 @@ def test_a_run_learns_and_its_model_predicts_the_same(train, model_folder, kind,
 @pytest.mark.parametrize("precision", ["bf16-mixed", "32"])
 def test_a_step_never_waits_for_the_gpu(train, model_folder, precision):
     watched, pinned = [], []
+    look = on(train_end=lambda trainer, _: pinned.extend(batch.ids.is_pinned() for batch in trainer.train_dataloader))
 
     def watch(trainer, *_):
         if inside := 10 <= trainer.global_step < 15:  # clear of start-up and of validation
             watched.append(trainer.global_step)
         torch.cuda.set_sync_debug_mode("error" if inside else "default")
-        pinned.append(trainer.train_dataloader.pin_memory)
 
     settings = ["trainer.accelerator=gpu", f"trainer.precision={precision}", "trainer.log_every_n_steps=100"]
     try:
-        train(f"model.name={model_folder(width=128)}", *settings, callbacks=[on(train_batch_end=watch)])
+        train(f"model.name={model_folder(width=128)}", *settings, callbacks=[on(train_batch_end=watch), look])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(watched) == 5
-    assert all(pinned)
+    assert pinned == [True] * 8

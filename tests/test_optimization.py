@@ -1,6 +1,7 @@
 """Optimiser steps through the real entry point, against a plain loop on stock transformers."""
 
 import copy
+import threading
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from lightning import Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
 import bertune
+from bertune.batch import Batch
 from bertune.data.sampling import RandomBatches
 from bertune.hardware import choose_precision
 from bertune.nn.stock_form import stock_form
 from bertune.training import loop
+from bertune.training.datamodule import PrefetchedBatches
 from bertune.training.run import Run
 from toys import on, same_weights, toy_rows, weights_of, write_csv
 
@@ -22,8 +25,9 @@ def flat(tensors):
     return torch.cat([tensor.detach().flatten().cpu() for tensor in tensors])
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
-def test_weight_changes_match_a_stock_training_loop(train, model_folder, accumulate):
+@pytest.mark.parametrize(("accumulate", "pass_tokens"), [(1, 1000), (2, 1000), (1, 5), (2, 40)])
+def test_weight_changes_match_a_stock_training_loop(train, model_folder, monkeypatch, accumulate, pass_tokens):
+    monkeypatch.setattr("bertune.training.module.CPU_PASS_TOKENS", pass_tokens)
     start, batches = [], []
 
     def copy_start(trainer, module):
@@ -175,6 +179,14 @@ def test_batches_differ_between_epochs_and_repeat_between_runs(train):
     assert sorted(first) == sorted(second) == list(range(64))
     assert orders() == (first, second)
     assert orders("seed=0")[0] != first
+
+
+def test_prefetching_changes_nothing(train, monkeypatch):
+    plain, pinned = train(), []
+    monkeypatch.setattr(Batch, "pinned", lambda batch: pinned.append(threading.current_thread()) or batch)
+    monkeypatch.setattr(PrefetchedBatches, "pin", property(lambda _: True, lambda *_: None), raising=False)
+    assert same_weights(plain, train())
+    assert len(pinned) > 16 and threading.main_thread() not in pinned
 
 
 def test_long_first_draws_rows_in_proportion_to_their_length():

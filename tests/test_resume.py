@@ -123,6 +123,34 @@ def test_a_full_disk_leaves_the_former_checkpoint_whole(train, tmp_path, monkeyp
     assert_same_run(run, train())
 
 
+def test_a_checkpoint_that_cannot_be_written_fails_the_run_aloud(train, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+    monkeypatch.setattr(torch, "save", refuse)
+    with pytest.raises(PermissionError):
+        train("checkpoint.every=0.000001s")
+
+
+def test_a_kill_while_the_model_folder_is_swapped_loses_nothing(train, tmp_path):
+    run = interrupted(train, tmp_path, "monitor=loss", hook="validation_end", occurrence=2)
+    run.model.rename(tmp_path / ".model.former")
+    (tmp_path / ".model.123.partial").mkdir()
+    main(["resume", str(run.path)])
+    assert_same_run(run, train("monitor=loss"))
+
+
+def test_ctrl_c_saves_even_though_it_closed_the_output_pipe(toy_overrides, tmp_path):
+    command = [sys.executable, "-c", "from bertune.cli.main import main; main()", "train", *toy_overrides]
+    command += ["trainer.max_epochs=5000", f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as process:
+        next(line for line in process.stdout if line.startswith(b"Epoch"))
+        process.stdout.close()
+        os.killpg(process.pid, signal.SIGINT)
+    assert (process.returncode, Run(tmp_path).result["status"]) == (130, "interrupted")
+    assert Run(tmp_path).checkpoint.exists()
+
+
 def test_running_out_of_memory_gives_advice(train):
     with pytest.raises(UserError, match=r"Out of memory.*data\.batch_size"):
         train(callbacks=[on(train_batch_start=lambda *_: torch.empty(2**60, dtype=torch.uint8))])

@@ -85,6 +85,7 @@ def run_bertune(entry: Entry, rows: list[dict], clock: Clock) -> None:
         "data.batch_size": entry.batch_size,
         "data.max_length": entry.max_length,
         "trainer.precision": "32" if entry.fp32 else "auto",
+        "checkpoint.every": "99h",  # its clock runs on through the other contenders' turns
         "trainer.max_epochs": 2,
         "trainer.check_val_every_n_epoch": 2,
         "hydra.run.dir": f"{entry.rows}.run{time.time_ns()}",
@@ -115,8 +116,8 @@ def run_trainer(entry: Entry, rows: list[dict], clock: Clock) -> None:
         if not tuning:
             clock.warm_up, clock.steps = 1, min(clock.steps, DEFAULTS_STEPS[long])
         elif long:
-            clock.warm_up = 2 if "compile" in tuning else 1
-    warm_up = rows[-clock.warm_up * entry.batch_size :]  # the shortest
+            clock.warm_up = 3 if "compile" in tuning else 1
+    warm_up = rows[: clock.warm_up * entry.batch_size]  # the longest, which claim the most memory
     timed = rows if tuning else random.Random(0).sample(rows, len(rows))
     train_with_trainer(
         entry.model,

@@ -9,6 +9,7 @@ import numpy as np
 import transformers
 
 from bertune.data.cleaning import clean
+from bertune.errors import first_line
 
 BERT = "google-bert/bert-base-uncased"
 GROUPING_BATCHES = 50  # the Trainer's `group_by_length` sorts this many batches at a time
@@ -51,6 +52,7 @@ def real_rows(data: str, count: int, seed: int = 0) -> list[dict]:
     """Cleaned training rows, drawn at random from a copy under $BERTUNE_DATA or from the Hub."""
     import datasets
 
+    datasets.disable_progress_bars()
     root = Path(os.environ.get("BERTUNE_DATA", "."))
     if data == "banking77" and (file := root / "files/banking77/train.csv").exists():
         rows = datasets.Dataset.from_csv(str(file)).rename_column("category", "label").class_encode_column("label")
@@ -59,6 +61,17 @@ def real_rows(data: str, count: int, seed: int = 0) -> list[dict]:
         rows = datasets.load_dataset(str(root / data) if (root / data).exists() else hub_id)["train"]
     chosen = rows.shuffle(seed=seed).select(range(count))
     return [{"text": clean(row.get("text") or row["sentence"]), "label": row["label"]} for row in chosen]
+
+
+def missing_downloads() -> str | None:
+    """Why the real models and data cannot be had, if they cannot."""
+    try:
+        for workload in WORKLOADS.values():
+            transformers.AutoConfig.from_pretrained(workload.model)
+            real_rows(workload.data, 1)
+    except OSError as error:
+        return first_line(error)
+    return None
 
 
 def made_up_rows(data: str, count: int) -> list[dict]:

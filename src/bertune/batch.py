@@ -1,6 +1,7 @@
 """The packed batch: every sequence's tokens end to end, with no padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
-    """B sequences of T tokens in all. As a named tuple, torch can pin it and Lightning can move it."""
+    """B sequences of T tokens in all. As a named tuple, Lightning can move it to a device."""
 
     ids: Tensor  # [T]
     segments: Tensor  # [T], 0 in the first text and 1 in the second
@@ -32,16 +33,40 @@ class Batch(NamedTuple):
             rows=rows,
         )
 
+    def split(self, tokens: int) -> list["Batch"]:
+        """As few even parts as hold about `tokens` each at most. The batch must be on the CPU."""
+        count = -(-len(self.ids) // tokens)
+        if count == 1:
+            return [self]
+        bounds = self.bounds.numpy()
+        cuts = np.unique(np.abs(bounds - np.linspace(0, len(self.ids), count + 1)[:, None]).argmin(1))
+        return [
+            Batch(
+                ids=self.ids[bounds[first] : bounds[end]],
+                segments=self.segments[bounds[first] : bounds[end]],
+                positions=self.positions[bounds[first] : bounds[end]],
+                bounds=self.bounds[first : end + 1] - self.bounds[first],
+                lengths=self.lengths[first:end],
+                rows=self.rows[first:end],
+                targets=None if self.targets is None else self.targets[first:end],
+            )
+            for first, end in pairwise(cuts)
+        ]
+
     def moved(self, device: torch.device) -> "Batch":
-        tensors = {name: part for name, part in self._asdict().items() if isinstance(part, Tensor)}
-        moved: dict[str, Any] = {name: part.to(device) for name, part in tensors.items()}
-        return self._replace(**moved)
+        return self._with(lambda tensor: tensor.to(device))
+
+    def pinned(self) -> "Batch":
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        parts: list[Any] = [change(part) if isinstance(part, Tensor) else part for part in self]
+        return Batch(*parts)
 
     def grid(self) -> tuple[Tensor, Tensor]:
         """The padded view: each cell's index into the T tokens, and whether the cell is real. Both [B, L]."""
         index = self.bounds[:-1, None] + torch.arange(int(self.lengths.max()), device=self.bounds.device)
-        real = index < self.bounds[1:, None]
-        return index * real, real
+        return index.clamp(max=len(self.ids) - 1), index < self.bounds[1:, None]
 
 
 def group_by_length(lengths: np.ndarray, waste: int, size: int) -> list[np.ndarray]:

@@ -81,6 +81,7 @@ class FileOptions:
 class DataConfig(FileOptions):
     name: str
     source: str | None
+    subset: str | None
     hub_id: str | None
     train: str | None
     validation: str | None
@@ -103,6 +104,12 @@ class DataConfig(FileOptions):
         _require(0 < self.validation_size < 1, "data.validation_size", self.validation_size, "between 0 and 1")
         if self.name != "file" and (self.train or self.validation or self.test):
             raise UserError("data.train, data.validation and data.test name your own files: add data=file.")
+        if self.name == "sample" and self.source:
+            raise UserError(
+                "Say what data.source holds: add data=file, or data=imdb, sst2 or sst5 for a copy of those."
+            )
+        if self.labels and len({label.strip().casefold() for label in self.labels}) < len(self.labels):
+            raise UserError(f"data.labels={self.labels} names a class twice.")
         if self.name == "file" and bool(self.train) == bool(self.source):
             raise UserError("data=file needs either data.train=PATH or data.source=HUB_ID.")
 

@@ -1,6 +1,7 @@
 """What the user sees: results on standard output, notes and progress on standard error."""
 
 import logging
+import os
 import re
 import time
 import warnings
@@ -11,9 +12,16 @@ from rich import progress
 from rich.console import Console
 from rich.text import Text
 
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Under `| tee`, Ctrl-C closes the pipe first. The run must live on to save itself."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 # Markup is off because file names, labels and texts are the user's and must print as they are.
-_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-_err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_out = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 PLAIN_LINE_SECONDS = 30
 

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 
 from bertune import terminal
-from bertune.cli.options import check_pairing, file_options
-from bertune.data.files import choose_columns, iter_batches, read_table
-from bertune.data.rows import iter_texts, text_columns
+from bertune.cli.options import read_input
+from bertune.data.files import choose_columns, iter_batches
+from bertune.data.rows import describe_columns, iter_texts, text_columns
 from bertune.errors import UserError
 from bertune.inference.output import Record, check_output, write_json_lines, write_records
 from bertune.inference.predictor import load
@@ -34,13 +34,13 @@ def command(args: argparse.Namespace) -> None:
 
 
 def _from_file(args: argparse.Namespace) -> Iterable[Record]:
-    options = file_options(args)
-    table = read_table(args.input, options)
-    texts = text_columns(table, choose_columns(table, options, "ignored"))
+    predictor = load(args.run, args.head, args.precision)
+    table, options = read_input(args, predictor.manifest.columns)
+    columns = choose_columns(table, options, "ignored")
     if taken := {"prediction", "probabilities"} & set(table.cells.column_names):
         raise UserError(f"{args.input} already has a column {min(taken)!r}, which would be lost. Rename it.")
-    predictor = load(args.run, args.head, args.precision)
-    check_pairing(args, predictor.manifest.pairs)
+    terminal.note(f"{table.origin}: {describe_columns(columns)}.", "Reading", style="")
+    texts = text_columns(table, columns)
     probabilities = predictor.probabilities(iter_texts(texts), len(texts))
     rows = (row for part in iter_batches(table.cells) for row in part.to_pylist())
     answers = (answer for part in probabilities.split(1000) for answer in predictor.task.decode(part))

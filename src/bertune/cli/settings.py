@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
-from bertune.config import Config, HeadConfig
+from bertune.config import Config, HeadConfig, TrainerConfig
 from bertune.errors import UserError, did_you_mean, first_line
 
 _PACKAGE = Path(__file__).parents[1]
@@ -70,6 +71,9 @@ def _unknown_key(key: str) -> UserError:
     known = [*_keys(), "recipe", "experiment"]
     if key in known:
         return UserError(f"{key} does not apply to the other settings given.")
+    if key.startswith("trainer.") and not get_close_matches(key, known, cutoff=0.9):
+        passed_on = ", ".join(field.name for field in fields(TrainerConfig))
+        return UserError(f"There is no setting {key}. Of Lightning's arguments, bertune takes {passed_on}.")
     same_name = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
     return UserError(f"There is no setting {key}.{did_you_mean(key, same_name or known)}")
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     from bertune.training.run import Run
 
+HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
+
 
 def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = ()) -> "Run":
     """Fine-tune one model, as in `train(["data=sst2", "optim.lr=2e-5"])`.
@@ -37,7 +39,7 @@ def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] =
             composed = hydra.compose("config", overrides, return_hydra_config=True)
         folder = Path(composed.hydra.run.dir)
         values = _plain(OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]))
-    return _run(values, folder, callbacks)
+    return _run(values, overrides, folder, callbacks)
 
 
 def command(args: argparse.Namespace) -> None:
@@ -46,12 +48,12 @@ def command(args: argparse.Namespace) -> None:
     @hydra.main(str(CONF), "config", version_base="1.3")
     def job(composed: DictConfig) -> None:
         state = HydraConfig.get()
-        folder = Path(state.runtime.output_dir)
+        overrides, folder = list(state.overrides.task), Path(state.runtime.output_dir)
         if state.mode == RunMode.MULTIRUN:
-            sweep.run_job(list(state.overrides.task), lambda: _run(_plain(composed), folder))
+            sweep.run_job(overrides, lambda: _run(_plain(composed), overrides, folder))
         else:
             try:
-                _run(_plain(composed), folder)
+                _run(_plain(composed), overrides, folder)
             except UserError as error:
                 refusals.append(error)  # raised outside, or Hydra would print a line of its own first
 
@@ -79,9 +81,11 @@ def _plain(composed: DictConfig) -> Any:
     return OmegaConf.to_container(composed, resolve=True)
 
 
-def _run(values: Any, folder: Path, callbacks: Sequence["Callback"] = ()) -> "Run":
+def _run(values: Any, overrides: Sequence[str], folder: Path, callbacks: Sequence["Callback"] = ()) -> "Run":
     try:
         config = to_config(values)
+        if config.model.freeze == "all" and not any("optim.lr=" in override for override in overrides):
+            config.optim.lr = HEAD_ALONE_LR
         # Imported only now, so that a mistyped setting is answered at once.
         from bertune.training.fit import fit
         from bertune.training.run import Run

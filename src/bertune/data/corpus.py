@@ -10,8 +10,8 @@ import xxhash
 from bertune.config import DataConfig
 from bertune.data.files import Columns
 from bertune.data.labels import class_indices, class_names
-from bertune.data.rows import Rows, Text, iter_texts, list_rows
-from bertune.data.sources import find_source, load_tables
+from bertune.data.rows import Rows, Text, iter_texts, like_training, list_rows
+from bertune.data.sources import declared_classes, find_source, load_tables
 from bertune.data.splits import hold_out, subset
 from bertune.errors import UserError
 
@@ -59,18 +59,25 @@ def load_corpus(config: DataConfig, seed: int) -> Corpus:
     tables = load_tables(config)
     train = Rows.of(tables.pop("train"), config, "required")
     assert train.labels is not None
-    labels = config.labels or class_names(train.labels[train.usable()], train.table.origin)
+    assert train.columns.label is not None
+    labels = (
+        config.labels
+        or declared_classes(train.table, train.columns.label)
+        or class_names(train.labels[train.usable()], train.table.origin)
+    )
 
     rows = {"train": train}
     for name, table in tables.items():
-        # The same columns as in training, wherever this table has them.
-        shared = {role: column for role, column in vars(train.columns).items() if column in table.cells.column_names}
-        rows[name] = Rows.of(table, replace(config, **shared), "optional" if name == "test" else "required")
+        options = like_training(config, train.columns, table)
+        rows[name] = Rows.of(table, options, "optional" if name == "test" else "required")
     notes = []
     if "test" in rows and _is_unlabelled(rows["test"], labels):
         rows["test"] = replace(rows["test"], labels=None)
         notes.append("The test split has no labels, so it gets predictions but no scores.")
     notes += [note for part in rows.values() for note in part.blank_notes()]
+    notes += [part.column_note() for part in rows.values() if part.labels is not None and part.columns != train.columns]
+    if config.labels is None:  # nobody has said what integers stand for
+        notes += [note for part in rows.values() for note in part.index_notes(labels)]
 
     splits = {name: _to_split(part, labels) for name, part in rows.items()}
     notes += _lone_class_notes(splits["train"], labels, train.table.origin)

@@ -1,7 +1,7 @@
 """A table's texts and labels, and which of its rows can be learnt from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -11,10 +11,22 @@ import xxhash
 from bertune.config import FileOptions
 from bertune.data.cleaning import clean
 from bertune.data.files import Columns, Table, choose_columns, iter_batches
-from bertune.data.labels import tidy
+from bertune.data.labels import are_indices, tidy
 from bertune.errors import UserError
 
 Text = tuple[str, ...]  # one text, or a pair
+
+
+def like_training(options: FileOptions, trained: Columns, table: Table) -> FileOptions:
+    """Where the options are silent, choose the columns that training used, if this table has them."""
+    present = {name.casefold() for name in table.cells.column_names}
+    silent = (role for role in vars(trained) if getattr(options, role) is None)
+    known = {role: name for role in silent if (name := getattr(trained, role)) and name.casefold() in present}
+    return replace(options, **known)
+
+
+def describe_columns(columns: Columns) -> str:
+    return ", ".join(f"{role} from {name!r}" for role, name in vars(columns).items() if name is not None)
 
 
 def text_columns(table: Table, columns: Columns) -> pa.Table:
@@ -70,6 +82,15 @@ class Rows:
         if not len(places):
             raise UserError(f"{self.table.origin} has no row with both a text and a label.")
         return places
+
+    def column_note(self) -> str:
+        return f"{self.table.origin}: {describe_columns(self.columns)}."
+
+    def index_notes(self, names: list[str]) -> list[str]:
+        if self.labels is None or not are_indices(self.labels[self.usable()], names):
+            return []
+        reading = ", ".join(f"{index} as {name}" for index, name in enumerate(names[:3])) + ", ..." * (len(names) > 3)
+        return [f"{self.table.origin} has integers for labels: reading {reading}."]
 
     def blank_notes(self) -> list[str]:
         return [

@@ -11,8 +11,7 @@ from bertune.batch import group_by_length
 class RandomBatches:
     """Every row once an epoch, in an order set by the seed and the epoch alone. Heavier rows tend to come first.
 
-    Give it to a DataLoader as `sampler`, with `batch_size=None`: Lightning calls `set_epoch` on a sampler,
-    but never on a batch sampler.
+    Lightning calls `set_epoch` on a loader's `sampler`, and never on its `batch_sampler`.
     """
 
     def __init__(self, keys: np.ndarray, batch_size: int, seed: int, weights: np.ndarray | None = None) -> None:

@@ -1,5 +1,6 @@
 """Finding a data set's splits: on the Hub, in a local copy, or in the user's own files."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,9 @@ from bertune.config import DataConfig
 from bertune.data.files import Table, read_table
 from bertune.errors import UserError, first_line
 
-SPLITS = ("train", "validation", "test")
+SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
 SAMPLE = Path(__file__).parent / "sample" / "reviews.csv"
-GLUE_FILES = {"train": "train.tsv", "validation": "dev.tsv", "test": "test.tsv"}
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx")  # Parquet is the Hub's layout
 KAGGLE_IMDB_FILE = "IMDB Dataset.csv"
 
 
@@ -42,15 +43,27 @@ def load_tables(config: DataConfig) -> dict[str, Table]:
         tables = {"train": read_table(source, config)}
     elif (path / "train" / "pos").is_dir() and (path / "train" / "neg").is_dir():
         tables = {split: _stanford_imdb(path / split, config) for split in SPLITS if (path / split).is_dir()}
-    elif (path / GLUE_FILES["train"]).is_file():
-        files = {split: path / name for split, name in GLUE_FILES.items()}
-        tables = {split: read_table(file, config) for split, file in files.items() if file.is_file()}
+    elif "train" in (files := _split_files(path)):
+        tables = {split: read_table(file, config) for split, file in files.items()}
     elif (path / KAGGLE_IMDB_FILE).is_file():
         tables = {"train": read_table(path / KAGGLE_IMDB_FILE, config)}
     else:
         tables = _hub_layout(source, config)
     given = {"validation": config.validation, "test": config.test}
     return tables | {split: read_table(Path(file).expanduser(), config) for split, file in given.items() if file}
+
+
+def _split_files(folder: Path) -> dict[str, Path]:
+    """Files such as GLUE's train.tsv and dev.tsv. `datasets` would read them through pandas, and lose rows."""
+    files = {}
+    for split, stems in SPLITS.items():
+        names = (stem + suffix + packed for stem in stems for suffix in TABLE_SUFFIXES for packed in ("", ".gz"))
+        found = [name for name in names if (folder / name).is_file()]
+        if len(found) > 1:
+            raise UserError(f"{folder} has both {found[0]} and {found[1]}. Name the files with data=file data.train=.")
+        if found:
+            files[split] = folder / found[0]
+    return files
 
 
 def _stanford_imdb(folder: Path, config: DataConfig) -> Table:
@@ -66,10 +79,12 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or it reports even a local load to the Hub
     try:
         with _without_bars():
-            loaded = datasets.load_dataset(source)
+            loaded = datasets.load_dataset(source, config.subset)
     except Exception as error:  # a refusal from the Hub even arrives as a FileNotFoundError
         if path.exists():
             raise UserError(f"Cannot read {source} as a data set: {first_line(error)}") from error
+        if isinstance(error, ValueError) and "config" in str(error).lower():
+            raise UserError(f"{source} needs the right data.subset. {' '.join(str(error).split())}") from error
         reason = "" if isinstance(error, FileNotFoundError) else f" ({first_line(error)})"
         raise UserError(
             f"Cannot get {source} from the Hugging Face Hub: it is unreachable, or has no such data set{reason}. "
@@ -79,9 +94,9 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
     if "train" not in loaded:
         raise UserError(f"{source} has no train split, only {', '.join(loaded)}.")
     return {
-        split: _from_dataset(loaded[split], f"{source} ({split})", named=config.labels is None)
-        for split in SPLITS
-        if split in loaded
+        split: _from_dataset(loaded[name], f"{source} ({name})", named=config.labels is None)
+        for split, names in SPLITS.items()
+        if (name := next((name for name in names if name in loaded), None))
     }
 
 
@@ -100,8 +115,16 @@ def _without_bars() -> Iterator[None]:
 def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:
     """With `named`, class indices become the data set's own names, and its -1 for "no label" a blank."""
     columns = dict(zip(dataset.column_names, dataset.data.columns, strict=True))
+    orders = {}
     for name, feature in dataset.features.items():
         if named and isinstance(feature, datasets.ClassLabel):
             names = dict(enumerate(feature.names))
             columns[name] = pa.array([names.get(index) for index in columns[name].to_pylist()], pa.string())
-    return Table(origin, pa.table(columns), np.arange(1, len(dataset) + 1))
+            orders[f"classes:{name}"] = json.dumps(feature.names)
+    return Table(origin, pa.table(columns, metadata=orders), np.arange(1, len(dataset) + 1))
+
+
+def declared_classes(table: Table, column: str) -> list[str] | None:
+    """A data set's own class names, in the order that its integers count them."""
+    names = (table.cells.schema.metadata or {}).get(f"classes:{column}".encode())
+    return json.loads(names) if names else None

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from torch.utils.data import Dataset
 
 from bertune.batch import Batch
 from bertune.data.corpus import Split
@@ -25,16 +24,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("BERTUNE_CACHE") or default).expanduser()
 
 
-class TokenizedSplit(Dataset[Batch]):
+def _read(path: Path) -> list[pa.ChunkedArray]:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all().columns
+
+
+class TokenizedSplit:
     """Indexed by an array of rows, it gives their packed batch."""
 
     def __init__(self, split: Split, encoder: TextEncoder, max_length: int) -> None:
         self.split, self.encoder, self.max_length = split, encoder, max_length
         self.digest = split.digest()
         path = cache_folder() / f"tokens-{CACHE_VERSION}-{encoder.digest()}-{self.digest}.arrow"
-        if not path.exists():
+        try:
+            self._columns = _read(path)
+        except (FileNotFoundError, pa.ArrowInvalid):  # not there yet, or damaged
             self._tokenize_to(path)
-        self._columns = pa.ipc.open_file(pa.memory_map(str(path))).read_all().columns
+            self._columns = _read(path)
 
         specials = encoder.templates[len(self._columns)].specials
         self.full_lengths = specials + sum(pc.list_value_length(column).to_numpy() for column in self._columns)

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.files import Columns
 from bertune.errors import UserError, first_line
 from bertune.nn.classifier import Classifier, output_layer
 from bertune.nn.heads import Head, SoftmaxHead, build_head
@@ -31,9 +32,13 @@ class Manifest:
     head: str  # softmax, bce or custom
     pooling: str
     text: TextSettings
-    pairs: bool
+    columns: Columns  # of the training table
     head_class: str | None = None  # for messages only: it is never imported
     head_options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def pairs(self) -> bool:
+        return self.columns.text_pair is not None
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
@@ -47,7 +52,7 @@ class Manifest:
                     f"{folder} is in format {version}, from a newer bertune; this one reads up to format "
                     f"{FORMAT_VERSION}. Upgrade bertune."
                 )
-            return cls(**fields | {"text": TextSettings(**fields["text"])})
+            return cls(**fields | {"text": TextSettings(**fields["text"]), "columns": Columns(**fields["columns"])})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{folder / MANIFEST} is damaged: {first_line(error)}") from error
 

@@ -1,18 +1,16 @@
 """Attention over packed sequences: the one place where a kernel is chosen."""
 
-from typing import Protocol
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from bertune.batch import Batch
-from bertune.nn.blocked_attention import BlockedAttention, BlockPlan
+from bertune.nn.blocked_attention import BlockedAttention, BlockLayout
 
-
-class Attention(Protocol):
-    def __call__(self, q: Tensor, k: Tensor, v: Tensor, dropout: float, firsts: bool) -> Tensor:
-        """All are [T, heads, D]. With `firsts`, `q` and the result hold each sequence's first token alone."""
+# (q, k, v, dropout rate) -> context, all [T, heads, D]
+Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 
 def attention_for(batch: Batch, heads: int, head_size: int) -> Attention:
@@ -31,8 +29,8 @@ def attention_for(batch: Batch, heads: int, head_size: int) -> Attention:
 
 
 def blocked(batch: Batch, heads: int) -> Attention:
-    plan = BlockPlan.build(batch.lengths, heads)
-    return lambda q, k, v, dropout, firsts: BlockedAttention.apply(q, k, v, dropout, plan, firsts)
+    layout = BlockLayout(batch.lengths, heads)
+    return lambda q, k, v, dropout: BlockedAttention.apply(q, k, v, dropout, layout)
 
 
 def flash(batch: Batch) -> Attention:
@@ -40,27 +38,26 @@ def flash(batch: Batch) -> Attention:
 
     The public `varlen_attn` wraps this same operator but fixes its dropout at 0.
     """
-    longest = int(batch.lengths.max())
-    first_bounds = torch.arange(len(batch.bounds), dtype=torch.int32, device=batch.bounds.device)
-
-    def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, firsts: bool) -> Tensor:
-        bounds, width = (first_bounds, 1) if firsts else (batch.bounds, longest)
-        return torch.ops.aten._flash_attention_forward(
-            q, k, v, bounds, batch.bounds, width, longest, dropout, is_causal=False, return_debug_mask=False
-        )[0]
-
-    return attend
+    bounds, longest = batch.bounds, int(batch.lengths.max())
+    return lambda q, k, v, dropout: torch.ops.aten._flash_attention_forward(
+        q, k, v, bounds, bounds, longest, longest, dropout, is_causal=False, return_debug_mask=False
+    )[0]
 
 
 def padded(batch: Batch) -> Attention:
     """torch's own attention on a padded view, which runs on any device and in any precision."""
     index, real = batch.grid()
-    sequence = torch.searchsorted(batch.bounds[1:], torch.arange(len(batch.ids), device=index.device), right=True)
+    tokens = torch.arange(len(batch.ids), dtype=batch.bounds.dtype, device=index.device)
+    cells = torch.searchsorted(batch.bounds[1:], tokens, right=True) * index.shape[1] + batch.positions
 
-    def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float, firsts: bool) -> Tensor:
-        views = (q[:, None] if firsts else q[index], k[index], v[index])  # [B, L, heads, D]
-        q, k, v = (view.transpose(1, 2) for view in views)
-        out = F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout).transpose(1, 2)
-        return out[:, 0] if firsts else out[sequence, batch.positions]
+    def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
+        q, k, v = (gather(x, index).transpose(1, 2) for x in (q, k, v))  # [B, heads, L, D]
+        out = F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout)
+        return gather(out.transpose(1, 2).flatten(0, 1), cells)
 
     return attend
+
+
+def gather(x: Tensor, index: Tensor) -> Tensor:
+    """`x[index]`, with a far cheaper backward pass."""
+    return x.index_select(0, index.flatten()).unflatten(0, index.shape)

@@ -1,6 +1,5 @@
 """Attention for CPUs: sequences of like length share a block, and a block stays in cache while in use."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,30 @@ BLOCK_WASTE = 64  # padding tokens worth about one more block's overhead
 BLOCK_TOKENS = 512
 
 
-class Layout:
-    """Moves packed [T, heads, D] tensors to and from blocks of [sequences * heads, width, D]."""
+class BlockLayout:
+    """Moves one batch's [T, heads, D] tensors to and from blocks of [sequences * heads, width, D]."""
 
-    def __init__(self, lengths: np.ndarray, groups: list[np.ndarray], widths: list[int], heads: int) -> None:
-        starts = lengths.cumsum() - lengths
+    def __init__(self, lengths: np.ndarray, heads: int) -> None:
+        starts, rounded = lengths.cumsum() - lengths, -(-lengths // WIDTH_STEP) * WIDTH_STEP
+        self.heads = heads
+        self.widths: list[int] = []
+        self.masks: list[Tensor] = []  # -inf at the padding among a block's last keys: [sequences * heads, 1, last]
         sources, reals = [], []
-        for group, width in zip(groups, widths, strict=True):
-            place, length = np.arange(width), lengths[group, None, None]
+        for group in group_by_length(rounded, BLOCK_WASTE, BLOCK_TOKENS):
+            place, length = np.arange(rounded[group[0]]), lengths[group, None, None]
             token = starts[group, None, None] + np.minimum(place, length - 1)  # padding repeats the last token
             source = token * heads + np.arange(heads)[:, None]  # [sequences, heads, width]
+            real = np.broadcast_to(place < length, source.shape).reshape(-1, 1, len(place))
+            self.widths.append(len(place))
+            self.masks.append(torch.from_numpy(np.where(real[..., length.min() :], 0, -np.inf)))
             sources.append(source.ravel())
-            reals.append(np.broadcast_to(place < length, source.shape).ravel())
+            reals.append(real.ravel())
+
         source, real = np.concatenate(sources), np.concatenate(reals)
         inverse = np.empty(lengths.sum() * heads, dtype=np.int64)
         inverse[source[real]] = np.flatnonzero(real)
-
-        self.heads, self.widths, self.sizes = heads, widths, [len(block) for block in sources]
-        self.source, self.inverse = torch.from_numpy(source), torch.from_numpy(inverse)
-        self.padding = torch.from_numpy(np.flatnonzero(~real))
+        self.sizes = [len(block) for block in sources]
+        self.source, self.inverse, self.padding = map(torch.from_numpy, (source, inverse, np.flatnonzero(~real)))
 
     def spread(self, packed: Tensor) -> Tensor:
         return packed.flatten(0, 1).index_select(0, self.source)
@@ -47,27 +51,6 @@ class Layout:
         return [part.unflatten(0, (-1, width)) for part, width in zip(parts, self.widths, strict=True)]
 
 
-@dataclass
-class BlockPlan:
-    """How one batch is cut into blocks. Built once and shared by all layers."""
-
-    tokens: Layout
-    firsts: Layout  # one query a sequence
-    masks: list[Tensor]  # per block, -inf at the padding among its last keys: [sequences * heads, 1, last]
-
-    @classmethod
-    def build(cls, lengths: np.ndarray, heads: int) -> "BlockPlan":
-        rounded = -(-lengths // WIDTH_STEP) * WIDTH_STEP
-        groups = group_by_length(rounded, BLOCK_WASTE, BLOCK_TOKENS)
-        widths = [int(rounded[group[0]]) for group in groups]
-        masks = []
-        for group, width in zip(groups, widths, strict=True):
-            real = np.arange(lengths[group].min(), width) < lengths[group].repeat(heads)[:, None, None]
-            masks.append(torch.from_numpy(np.where(real, 0, -np.inf)).float())
-        firsts = Layout(np.ones_like(lengths), groups, [1] * len(groups), heads)
-        return cls(Layout(lengths, groups, widths, heads), firsts, masks)
-
-
 class BlockedAttention(torch.autograd.Function):
     """softmax(q k' / sqrt(D)) v with dropout, on packed [T, heads, D] tensors.
 
@@ -77,39 +60,37 @@ class BlockedAttention(torch.autograd.Function):
 
     @staticmethod
     @torch.autocast("cpu", enabled=False)
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, p: float, plan: BlockPlan, firsts: bool) -> Tensor:
-        queries, keys = plan.firsts if firsts else plan.tokens, plan.tokens
-        q, k, v = queries.spread(q).mul_(q.shape[-1] ** -0.5), keys.spread(k), keys.spread(v)
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, p: float, layout: BlockLayout) -> Tensor:
+        q, k, v = layout.spread(q).mul_(q.shape[-1] ** -0.5), layout.spread(k), layout.spread(v)
         out, signed = torch.empty_like(q), []
-        for bq, bk, bv, bout, mask in zip(
-            queries.blocks(q), keys.blocks(k), keys.blocks(v), queries.blocks(out), plan.masks, strict=True
-        ):
+        for mask, bq, bk, bv, bout in zip(layout.masks, *map(layout.blocks, (q, k, v, out)), strict=True):
             scores = bq @ bk.mT
-            scores[..., scores.shape[-1] - mask.shape[-1] :] += mask.to(scores.dtype)
-            weights = scores.softmax(-1)
+            scores[..., scores.shape[-1] - mask.shape[-1] :].add_(mask.to(scores.dtype))
+            weights = torch.softmax(scores, -1, out=scores)
             if p:
-                weights.copysign_(dropout_signs(weights, p))
-            torch.bmm(weights.relu() if p else weights, bv, out=bout)
+                kept = dropout_signs(weights, p)
+                torch.clamp(weights.copysign_(kept), min=0, out=kept)
+            torch.bmm(kept if p else weights, bv, out=bout)
             if any(ctx.needs_input_grad):
                 signed.append(weights)
         ctx.save_for_backward(q, k, v, *signed)
-        ctx.queries, ctx.keys, ctx.p = queries, keys, p
-        return queries.collect(out).div_(1 - p)
+        ctx.layout, ctx.p = layout, p
+        return layout.collect(out).div_(1 - p)
 
     @staticmethod
     @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, *signed = ctx.saved_tensors
-        queries, keys = ctx.queries, ctx.keys
-        grad = queries.spread(grad).index_fill_(0, queries.padding, 0).div_(1 - ctx.p)
+        (q, k, v, *signed), layout = ctx.saved_tensors, ctx.layout
+        grad = layout.spread(grad).index_fill_(0, layout.padding, 0).div_(1 - ctx.p)
         dq, dk, dv = map(torch.empty_like, (q, k, v))
-        for weights, bgrad, bq, bdq, bk, bdk, bv, bdv in zip(
-            signed, *map(queries.blocks, (grad, q, dq)), *map(keys.blocks, (k, dk, v, dv)), strict=True
+        for weights, bgrad, bq, bk, bv, bdq, bdk, bdv in zip(
+            signed, *map(layout.blocks, (grad, q, k, v, dq, dk, dv)), strict=True
         ):
-            torch.bmm(weights.relu().mT, bgrad, out=bdv)
-            dweights = torch.ops.aten.threshold_backward(bgrad @ bv.mT, weights, 0)  # 0 where dropped
+            scratch = weights.relu()  # one buffer serves in turn, and so stays in cache
+            torch.bmm(scratch.mT, bgrad, out=bdv)
+            dweights = torch.bmm(bgrad, bv.mT, out=scratch)
+            torch.ops.aten.threshold_backward(dweights, weights, 0, grad_input=dweights)  # 0 where dropped
             dscores = torch.ops.aten._softmax_backward_data(dweights, weights.abs(), -1, weights.dtype)
             torch.bmm(dscores, bk, out=bdq)
             torch.bmm(dscores.mT, bq, out=bdk)
-        dq = queries.collect(dq).mul_(q.shape[-1] ** -0.5)
-        return dq, keys.collect(dk), keys.collect(dv), None, None, None
+        return layout.collect(dq).mul_(q.shape[-1] ** -0.5), layout.collect(dk), layout.collect(dv), None, None

@@ -3,11 +3,10 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bertune.batch import Batch
-from bertune.nn.attention import Attention, attention_for
+from bertune.nn.attention import Attention, attention_for, gather
 from bertune.nn.dropout import dropout, dropout_add
 from bertune.nn.families import Family, Layer, first_position
 
@@ -20,32 +19,49 @@ def encode(model: Any, family: Family, batch: Batch, cls_only: bool) -> Tensor:
 
     hidden = _embed(model, batch)
     for layer in layers:
-        hidden = _layer(layer, hidden, heads, attend)
-    return _layer(last, hidden, heads, attend, firsts=batch.bounds[:-1] if cls_only else None)
+        hidden = _after_attention(layer, hidden, _context(layer, hidden, heads, attend))
+    if cls_only:
+        cls = gather(hidden, batch.bounds[:-1])
+        return _after_attention(last, cls, _cls_context(last, cls, hidden, heads, batch))
+    return _after_attention(last, hidden, _context(last, hidden, heads, attend))
 
 
 def _embed(model: Any, batch: Batch) -> Tensor:
     embeddings = model.base_model.embeddings
-    words = embeddings.word_embeddings
-    # Where there is a gradient to add to, only the batch's rows are added: a CPU is spared a new table of zeros.
-    sparse = words.weight.grad is not None and words.weight.is_cpu
-    hidden = F.embedding(batch.ids, words.weight, words.padding_idx, sparse=sparse)
+    hidden = embeddings.word_embeddings(batch.ids)
     if hasattr(embeddings, "token_type_embeddings"):
         hidden = hidden + embeddings.token_type_embeddings(batch.segments)
     hidden = hidden + embeddings.position_embeddings(batch.positions + first_position(model))
     return dropout(embeddings.LayerNorm(hidden), _rate(embeddings.dropout))
 
 
-def _layer(layer: Layer, hidden: Tensor, heads: int, attend: Attention, firsts: Tensor | None = None) -> Tensor:
-    """One layer. With `firsts`, the other tokens give keys and values but are not computed themselves."""
-    asking = sources = _for_products(hidden)
-    if firsts is not None:
-        hidden, asking = hidden.index_select(0, firsts), sources.index_select(0, firsts)
-    projections = layer.query(asking), layer.key(sources), layer.value(sources)
-    q, k, v = (x.unflatten(1, (heads, -1)) for x in projections)  # [T, heads, D]
-    context = attend(q, k, v, _rate(layer.attention_dropout), firsts is not None).flatten(1)
-    hidden = layer.merge_norm(dropout_add(layer.merge(context), hidden, _rate(layer.merge_dropout)))
+def _context(layer: Layer, hidden: Tensor, heads: int, attend: Attention) -> Tensor:
+    x = _for_products(hidden)
+    q, k, v = (project(x).unflatten(1, (heads, -1)) for project in (layer.query, layer.key, layer.value))
+    return attend(q, k, v, _rate(layer.attention_dropout)).flatten(1)
 
+
+def _cls_context(layer: Layer, cls: Tensor, hidden: Tensor, heads: int, batch: Batch) -> Tensor:
+    """The context of [CLS] alone, with no key or value computed for any token.
+
+    As q . (W x) = (W' q) . x, the key projection can be applied to the one query, and likewise the value
+    projection to the weighted sum of the states.
+    """
+    index, real = batch.grid()
+    states = gather(_for_products(hidden), index)  # [B, L, hidden]
+    w_key, b_key, w_value, b_value = (
+        part.unflatten(0, (heads, -1)) for linear in (layer.key, layer.value) for part in (linear.weight, linear.bias)
+    )
+    q = layer.query(cls).unflatten(1, (heads, -1))  # [B, heads, D]
+    scores = (torch.einsum("bhd,hdc->bhc", q, w_key) @ states.mT).float() + (q * b_key).sum(-1, keepdim=True)
+    weights = (scores * q.shape[-1] ** -0.5).masked_fill(~real[:, None], -torch.inf).softmax(-1)  # [B, heads, L]
+    weights = dropout(weights, _rate(layer.attention_dropout))
+    context = torch.einsum("bhc,hdc->bhd", weights @ states, w_value) + weights.sum(-1, keepdim=True) * b_value
+    return context.flatten(1)
+
+
+def _after_attention(layer: Layer, hidden: Tensor, context: Tensor) -> Tensor:
+    hidden = layer.merge_norm(dropout_add(layer.merge(context), hidden, _rate(layer.merge_dropout)))
     update = layer.contract(layer.activation(layer.expand(hidden)))
     return layer.contract_norm(dropout_add(update, hidden, _rate(layer.contract_dropout)))
 

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from bertune.batch import Batch, group_by_length
 
+GROUP_WASTE = 128  # padding tokens worth about one more pass
+
 
 def stock_forward(model: Any, batch: Batch) -> Tensor:
     """What the model returns as logits, in the batch's order."""
@@ -19,9 +21,10 @@ def stock_forward(model: Any, batch: Batch) -> Tensor:
     if getattr(model.config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = batch.segments[index] * real
 
-    # One more pass costs about as much as this many tokens: few on a CPU, thousands on a GPU.
-    waste = 128 if index.device.type == "cpu" else 8192
-    groups = group_by_length(batch.lengths, waste, size=index.numel())
+    if not index.is_cpu:  # on a GPU one pass is the cheapest, and picking rows would make the host wait
+        return model(**inputs).logits
+
+    groups = group_by_length(batch.lengths, GROUP_WASTE, size=index.numel())
     outputs = [
         model(**{name: x[group, : batch.lengths[group[0]]] for name, x in inputs.items()}).logits for group in groups
     ]

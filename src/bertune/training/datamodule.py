@@ -1,11 +1,13 @@
 """The one LightningDataModule."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import xxhash
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader
 
 from bertune.batch import Batch
 from bertune.config import DataConfig
@@ -15,8 +17,29 @@ from bertune.data.sampling import RandomBatches, scoring_batches
 from bertune.data.tokenized import TokenizedSplit
 
 
-def _as_is(batch: Any) -> Batch:
-    return batch
+class PrefetchedBatches:
+    """A thread packs and pins the next batch while this one is in use.
+
+    A DataLoader would do so in a worker process, which a Ctrl-C at the terminal kills before the run is saved.
+    """
+
+    batch_sampler = None  # Lightning looks for a DataLoader's attributes
+
+    def __init__(self, split: TokenizedSplit, sampler: RandomBatches | list[np.ndarray], pin: bool) -> None:
+        self.split, self.sampler, self.pin = split, sampler, pin
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if not self.pin:  # on a CPU no core is free to work ahead
+            yield from map(self.split.__getitem__, self.sampler)
+            return
+        with ThreadPoolExecutor(1) as pool:
+            coming = (pool.submit(lambda rows: self.split[rows].pinned(), rows) for rows in self.sampler)
+            for current, _ in pairwise(chain(coming, [None])):
+                assert current is not None
+                yield current.result()
 
 
 class TextData(LightningDataModule):
@@ -39,30 +62,20 @@ class TextData(LightningDataModule):
                 digest.update(part.split.targets.astype(np.int64).tobytes())
         return digest.hexdigest()
 
-    def train_dataloader(self) -> DataLoader:
+    def train_dataloader(self) -> PrefetchedBatches:
         return self._loader("train")
 
-    def val_dataloader(self) -> DataLoader:
+    def val_dataloader(self) -> PrefetchedBatches:
         return self._loader("validation")
 
-    def test_dataloader(self) -> DataLoader:
+    def test_dataloader(self) -> PrefetchedBatches:
         return self._loader("test")
 
-    def _loader(self, name: str) -> DataLoader:
+    def _loader(self, name: str) -> PrefetchedBatches:
         assert self.trainer is not None
         split, device = self.splits[name], self.trainer.strategy.root_device
         sampler = self.batches if name == "train" else scoring_batches(split.lengths, device)
-        # On a GPU a worker packs the coming batches while this process launches kernels.
-        ahead = device.type == "cuda" and name == "train"
-        return DataLoader(
-            split,
-            sampler=sampler,
-            batch_size=None,
-            collate_fn=_as_is,
-            pin_memory=device.type == "cuda",
-            num_workers=int(ahead),
-            persistent_workers=ahead,
-        )
+        return PrefetchedBatches(split, sampler, pin=device.type == "cuda")
 
     def state_dict(self) -> dict[str, Any]:
         assert self.trainer is not None

@@ -17,6 +17,9 @@ from bertune.nn.classifier import Classifier
 from bertune.tasks.classification import Classification
 from bertune.training.optimizer import Schedule, build_optimizer, clip_in_step
 
+# A CPU takes a larger batch in several passes. The gradient is the same, and memory stops growing with the batch.
+CPU_PASS_TOKENS = 2560
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -71,33 +74,55 @@ class FineTuning(LightningModule):
                 scaler.unscale_(optimizer)
             clip_in_step(optimizer, gradient_clip_val)
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        table = self._word_table
-        if table.is_cpu and table.requires_grad and table.grad is None:
-            table.grad = torch.zeros_like(table)
+    def on_train_start(self) -> None:
+        words = self.classifier.model.get_input_embeddings()
+        words.sparse = words.weight.is_cpu and words.weight.requires_grad
+        self._clear_gradients()
 
-    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
-        """On a CPU the word table keeps its gradient: finding room for one so large at each step bloats the heap."""
-        table, grad = self._word_table, self._word_table.grad
-        optimizer.zero_grad()
-        if table.is_cpu and grad is not None:
-            table.grad = grad.zero_()
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self._clear_gradients()
 
-    @property
-    def _word_table(self) -> Tensor:
-        return self.classifier.model.get_input_embeddings().weight
+    def optimizer_zero_grad(self, *_: Any) -> None:
+        """Lightning calls this after `training_step`, which may have added gradients already."""
+
+    def on_validation_model_zero_grad(self) -> None:
+        """They are clear already."""
+
+    def _clear_gradients(self) -> None:
+        """On a CPU the word table keeps one dense gradient, to which each batch adds its own rows.
+
+        Finding room for a new one at every step would bloat the heap.
+        """
+        words = self.classifier.model.get_input_embeddings()
+        grad = words.weight.grad
+        self.zero_grad()
+        if words.sparse:
+            words.weight.grad = torch.zeros_like(words.weight) if grad is None else grad.zero_()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        assert batch.targets is not None
         # Dropout depends on the seed and the batch's place alone, so a resumed run draws the same masks.
         seeds = np.random.SeedSequence([self.config.seed, self.current_epoch, batch_idx])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
+
+        *earlier, last = batch.split(CPU_PASS_TOKENS) if batch.ids.is_cpu else [batch]
+        done = 0.0
+        for part in earlier:
+            loss = self._summed_loss(part) / len(batch.rows)
+            with torch.autocast("cpu", enabled=False):
+                (loss / self.trainer.accumulate_grad_batches).backward()
+            done += loss.item()
+        return done + self._summed_loss(last) / len(batch.rows)
+
+    def _summed_loss(self, batch: Batch) -> Tensor:
+        assert batch.targets is not None
         losses = self.classifier.head.loss(self.classifier(batch), batch.targets)
-        return (losses * self.class_weights[batch.targets]).mean()
+        return (losses * self.class_weights[batch.targets]).sum()
 
     def validation_step(self, batch: Batch) -> None:
+        probabilities = self.classifier.head.probabilities(self.classifier(batch))
         if not self.trainer.sanity_checking:
-            self._answers.append((batch.rows, self.classifier.head.probabilities(self.classifier(batch))))
+            self._answers.append((batch.rows, probabilities))
 
     def test_step(self, batch: Batch) -> None:
         self.validation_step(batch)

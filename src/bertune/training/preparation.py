@@ -75,7 +75,9 @@ def prepare(config: Config) -> Prepared:
     _check_epoch(config, len(data.batches))
     head = config.head
     kind = "custom" if head._target_ else head.name
-    manifest = Manifest(config.task, corpus.labels, kind, head.pooling, text, pairs, head._target_, head.options)
+    manifest = Manifest(
+        config.task, corpus.labels, kind, head.pooling, text, corpus.columns, head._target_, head.options
+    )
     return Prepared(classifier, data, manifest, monitor, device, hardware)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from bertune import terminal
 from bertune.config import Config
+from bertune.data.rows import describe_columns
 from bertune.inference.scores import show_scores
 from bertune.nn.classifier import Classifier
 from bertune.training.datamodule import TextData
@@ -23,7 +24,7 @@ def show_plan(config: Config, classifier: Classifier, data: TextData, hardware: 
     terminal.say("Data", f"{'sample' if config.data.name == 'sample' else corpus.source}: {rows}")
     if config.data.name == "file" and corpus.form:
         terminal.say("Read as", corpus.form)
-    columns = ", ".join(f"{role} from {name!r}" for role, name in vars(corpus.columns).items() if name)
+    columns = describe_columns(corpus.columns)
     labels = ", ".join(corpus.labels[:5]) + (", ..." if len(corpus.labels) > 5 else "")
     terminal.say("Columns", f"{columns}; {len(corpus.labels)} classes: {labels}")
     cut = np.mean(train.full_lengths > train.max_length)
