@@ -33,7 +33,7 @@ WORKLOADS = {
     "roberta": Workload("sst2", 32, 10, model="FacebookAI/roberta-base"),
     "banking77": Workload("banking77", 32, 10),
 }
-GPU_BATCHES = 200
+GPU_BATCHES = 100
 
 # The Trainer's settings that can be the fastest, by name. All also get half precision and length grouping.
 TUNINGS = {
