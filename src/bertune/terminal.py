@@ -63,6 +63,7 @@ class Bar:
 
     def __init__(self, title: str, total: int) -> None:
         self.title, self.total, self.done = title, total, 0
+        self.rate = self._effort = 0.0
         self._started = self._last_line = time.monotonic()
         self._display = progress.Progress(
             progress.TextColumn("{task.description:<9}", style="bold", markup=False),
@@ -78,11 +79,13 @@ class Bar:
         if self._live:
             self._display.start()
 
-    def advance(self, count: int) -> None:
-        """Count rows done, and show their rate and the time left at that rate."""
-        self.done += count
-        rate = self.done / max(time.monotonic() - self._started, 1e-9)
-        self.show(self.done, f"{rate:,.1f} rows/s, {duration((self.total - self.done) / rate)} left")
+    def advance(self, rows: int, effort: float | None = None) -> None:
+        """Count rows done. Where rows differ in length, `effort` is how many average rows these were worth."""
+        self.done += rows
+        self._effort += rows if effort is None else effort
+        self.rate = self._effort / max(time.monotonic() - self._started, 1e-9)
+        left = max(0, self.total - self._effort) / self.rate
+        self.show(self.done, f"{self.rate:,.1f} rows/s, {duration(left)} left")
 
     def show(self, done: int, detail: str) -> None:
         status = f"{done:,}/{self.total:,}, {detail}"

@@ -82,7 +82,7 @@ class Predictor:
                     with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
                         outputs = self.classifier(batch.moved(self.device))
                     result[start + rows] = self.classifier.head.probabilities(outputs).cpu()
-                    bar.advance(len(rows))
+                    bar.advance(len(rows), effort=lengths[rows].sum() / lengths.mean())
         return result
 
     def _inputs(self, texts: str | Iterable[str | Sequence[str]]) -> list[Text]:

@@ -19,7 +19,6 @@ class Progress(Callback):
         self.data, self.meter = data, meter
         self._bar: terminal.Bar | None = None
         self._tokens = {name: int(split.lengths.sum()) for name, split in data.splits.items()}
-        self._scored_tokens, self._scoring_since = 0, 0.0
         self._seconds_per_scored_token: float | None = None
         self._shown = 0.0
         self._forecast_made = False
@@ -60,17 +59,12 @@ class Progress(Callback):
     def _start_scoring(self, name: str) -> None:
         self._close()
         self._bar = terminal.Bar(name.capitalize(), len(self.data.splits[name]))
-        self._scored_tokens, self._scoring_since = 0, time.monotonic()
 
     def _count_scored(self, name: str, batch: Batch) -> None:
-        """The longest rows come first, so the time left goes by tokens."""
         assert self._bar is not None
-        self._scored_tokens += len(batch.ids)
-        self._bar.done += len(batch.rows)
-        seconds = max(time.monotonic() - self._scoring_since, 1e-9)
-        self._seconds_per_scored_token = seconds / self._scored_tokens
-        left = (self._tokens[name] - self._scored_tokens) * self._seconds_per_scored_token
-        self._bar.show(self._bar.done, f"{self._bar.done / seconds:,.1f} rows/s, {terminal.duration(left)} left")
+        row_tokens = self._tokens[name] / self._bar.total
+        self._bar.advance(len(batch.rows), effort=len(batch.ids) / row_tokens)
+        self._seconds_per_scored_token = 1 / (self._bar.rate * row_tokens)
 
     def on_validation_start(self, *_: Any) -> None:
         self._start_scoring("validation")

@@ -40,9 +40,10 @@ def show_plan(config: Config, classifier: Classifier, data: TextData, hardware: 
 
 def show_schedule(config: Config, steps: int, per_epoch: int) -> None:
     rows = config.data.batch_size * config.trainer.accumulate_grad_batches
+    epochs = round(steps / per_epoch, 2)
     terminal.say(
         "Schedule",
-        f"{steps:,} steps of {rows} rows ({round(steps / per_epoch, 2):g} epochs), rate {config.optim.lr:g}"
+        f"{steps:,} steps of {rows} rows ({epochs:g} epoch{'s' * (epochs != 1)}), rate {config.optim.lr:g}"
         + (f", fitted to {config.budget}" if config.budget else ""),
     )
 
