@@ -50,9 +50,9 @@ def build_trainer(config: Config, callbacks: Sequence[Callback] = (), **changes:
         plain = Trainer(**arguments, plugins=[LightningEnvironment()])
         if plain.world_size > 1:
             raise UserError(f"trainer.devices={config.trainer.devices} is several devices, and bertune uses one.")
-        precision = choose_precision(config.trainer.precision, plain.strategy.root_device.type)
-        plugins: list[Any] = [LightningEnvironment(), SafeCheckpointIO()]
-        return Trainer(**arguments | {"precision": precision} | changes, callbacks=list(callbacks), plugins=plugins)
+        arguments["precision"] = choose_precision(config.trainer.precision, plain.strategy.root_device.type)
+        arguments["plugins"] = [LightningEnvironment(), SafeCheckpointIO()]
+        return Trainer(**arguments | changes, callbacks=list(callbacks))
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer settings: {first_line(error)}") from error
 
