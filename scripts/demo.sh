@@ -6,6 +6,6 @@ run="outputs/demo_$(date +%Y-%m-%d_%H-%M-%S)"
 .venv/bin/python train.py hydra.run.dir="$run"
 echo
 .venv/bin/bertune predict "$run" \
-    "I expected to be bored and wasn't, not for a minute." \
+    "Funny, warm and never dull." \
     "Lovely scenery, shame about the script." \
     "The zip broke on the second day."
