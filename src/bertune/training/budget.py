@@ -1,5 +1,6 @@
 """Fitting the whole schedule into a given training time."""
 
+import statistics
 import time
 from itertools import islice
 from typing import Any
@@ -42,21 +43,26 @@ class SpeedProbe(Callback):
 
     def __init__(self, budget: float) -> None:
         self.allowance = min(0.03 * budget, 15.0)
-        self.seconds, self.tokens = 0.0, 0
-        self._started: float | None = None
+        self.seconds = 0.0
+        self._rates: list[float] = []
+        self._tokens, self._step, self._step_began = 0, 0, 0.0
+
+    @property
+    def tokens_per_second(self) -> float:
+        """The median, because early steps now and then stall while the heap grows."""
+        return statistics.median(self._rates)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
-        if trainer.global_step < WARM_UP_STEPS:
+        self._tokens += len(batch.ids)
+        if trainer.global_step == self._step:  # still accumulating
             return
-        if self._started is None:
-            wait_for(module.device)
-            self._started = time.perf_counter()
-            return
-        self.tokens += len(batch.ids)
-        if time.perf_counter() - self._started >= self.allowance and trainer.global_step > WARM_UP_STEPS + 1:
-            wait_for(module.device)
-            self.seconds = time.perf_counter() - self._started
-            trainer.should_stop = True
+        wait_for(module.device)
+        now = time.perf_counter()
+        if trainer.global_step > WARM_UP_STEPS:
+            self.seconds += now - self._step_began
+            self._rates.append(self._tokens / (now - self._step_began))
+        self._tokens, self._step, self._step_began = 0, trainer.global_step, now
+        trainer.should_stop = self.seconds >= self.allowance and len(self._rates) >= 3
 
 
 class KeepToBudget(Callback):

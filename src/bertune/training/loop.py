@@ -42,7 +42,7 @@ def plan_steps(config: Config, job: Prepared, work: Work) -> int:
     build_trainer(config, [probe], limit_val_batches=0).fit(dry_run, job.data)
     job.classifier.zero_grad()
     job.data.batches.set_epoch(0)
-    return max(1, work.steps_for(probe.tokens / probe.seconds * (config.budget_seconds - probe.seconds)))
+    return max(1, work.steps_for(probe.tokens_per_second * (config.budget_seconds - probe.seconds)))
 
 
 def train(
