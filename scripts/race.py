@@ -18,7 +18,7 @@ from bertune.inference.scores import accuracy_interval
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results" / "race.json"
 TITLES = {"sst2": "SST-2, 872 validation sentences", "imdb": "IMDb, 2,000 test reviews"}
-STYLES = {"bertune, recipe=fast": ("o", "#c2410c"), "bertune": ("s", "#1d4ed8"), "Trainer, tuned": ("^", "#525252")}
+STYLES = {"bertune, recipe=fast": ("o", "#c2410c"), "Trainer, tuned": ("^", "#525252")}
 
 
 def text_settings(data: str) -> TextSettings:

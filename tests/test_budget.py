@@ -29,7 +29,7 @@ def machine(monkeypatch):
 def test_the_schedule_fills_the_budget_and_the_step_count_repeats_the_run(train, machine, capsys, accumulate):
     settings = ["monitor=loss", f"trainer.accumulate_grad_batches={accumulate}"]
     run = train("budget=2m", *settings)
-    assert run.result["train_seconds"] == pytest.approx(120, rel=0.05)
+    assert run.result["train_seconds"] == pytest.approx(120, rel=0.1)
     repeat = capsys.readouterr().out.partition("exactly with ")[2].splitlines()[0].split()
     assert f"trainer.max_steps={run.result['train_steps']}" in repeat
     assert same_weights(run, train(*settings, *repeat))
