@@ -7,17 +7,25 @@ defaults:
   - head: softmax
   - logger: csv
   - experiment: null
+  - sweep: null
+  - search: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-task: classification
+task: classification  # or regression, multilabel, tagging, qa, choice, pretrain
 seed: 42
 monitor: null  # the validation metric that picks the best model; null is the task's own
 budget: null  # training time to fit the schedule into, such as 20m
 early_stopping: null  # stop after this many validations without a better score
+calibrate: true  # fit a temperature on the validation split, and fold it into the saved classifier
+keep_best: null  # when a sweep ends, keep the weights of this many jobs only
+report_texts: true  # false leaves the texts out of report.html
 
 model:
   freeze: 0  # bottom layers left as they are: a number, a share such as 0.5, or all
+  dropout: null  # the rate inside the encoder; null keeps the architecture's own
+  extra_tokens: null  # words to add to the vocabulary: a list, or a file with one a line
+  pretrained: true  # false takes only the shape and the tokenizer, and starts from random weights
 
 head:
   pooling: pooler  # or cls, the raw [CLS] state
@@ -35,6 +43,7 @@ data:
   text: null
   text_pair: null
   label: null
+  choices: null  # with task=choice, the columns of candidates
   delimiter: null
   encoding: null
   labels: null  # the class names, in the order that integer labels count them
@@ -42,11 +51,12 @@ data:
   batch_size: 32
   max_length: 128
   train_max_length: null
-  truncation: head  # what a long text keeps: head, tail or head_tail
+  truncation: head  # what a long text keeps: head, tail or head_tail; or windows, to read it all
   order: random  # or long_first, which draws each epoch's rows with odds in proportion to their length
   validation_size: 0.1
   limit_train: null
   limit_eval: null
+  next_sentence: false  # with task=pretrain, BERT's second objective
 
 optim:
   lr: 3e-5
@@ -63,6 +73,7 @@ trainer:
   max_steps: -1
   accelerator: auto
   devices: 1
+  num_nodes: 1
   precision: auto
   accumulate_grad_batches: 1
   gradient_clip_val: 1.0
@@ -80,6 +91,9 @@ hydra:
     name: bertune
     chdir: false
   output_subdir: null
+  callbacks:
+    sweep_start:
+      _target_: bertune.cli.train.SweepStart
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:

@@ -1,7 +1,5 @@
 # @package _global_
 # Your own files: data.train=PATH, and optionally data.validation and data.test.
-monitor: f1  # accuracy would favour a model that ignores a rare class
-
 data:
   name: file
   batch_size: 16

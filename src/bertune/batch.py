@@ -8,50 +8,82 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bertune.sequences import Encoded
+
+
+class Whole(NamedTuple):
+    """The training batch over all ranks, of which a `Batch` may be one rank's part."""
+
+    examples: int
+    tokens: int
+    share: float  # of the loss of its optimiser step
+    scale: float  # turns this part's summed loss into its term of that step's mean
+
 
 class Batch(NamedTuple):
-    """B sequences of T tokens in all. As a named tuple, Lightning can move it to a device."""
+    """B sequences of T tokens in all, which give N outputs. As a named tuple, Lightning can move it to a device."""
 
     ids: Tensor  # [T]
     segments: Tensor  # [T], 0 in the first text and 1 in the second
     positions: Tensor  # [T], from 0 in each sequence
     bounds: Tensor  # [B + 1], int32; sequence i is ids[bounds[i] : bounds[i + 1]]
-    lengths: np.ndarray  # [B], kept on the host so that planning a step never waits for a GPU
-    rows: np.ndarray  # [B], each sequence's place in its split
-    targets: Tensor | None = None  # [B]
+    picks: Tensor | None  # [N], the tokens that give outputs; None where each sequence gives one
+    owners: Tensor  # [N], each output's example, from 0 in this batch
+    targets: Tensor | None  # [N, ...]
+    # These stay on the host, so that planning a step never waits for a GPU.
+    lengths: np.ndarray  # [B]
+    rows: np.ndarray  # [B], each sequence's example; those of one example are neighbours
+    edges: np.ndarray  # [B + 1]; sequence i gives outputs[edges[i] : edges[i + 1]]
+    whole: Whole | None = None
 
     @classmethod
-    def pack(cls, ids: Sequence[np.ndarray], segments: Sequence[np.ndarray], rows: np.ndarray) -> "Batch":
-        lengths = np.array([len(sequence) for sequence in ids])
+    def pack(cls, sequences: Sequence[Encoded], rows: np.ndarray | None = None) -> "Batch":
+        rows = np.arange(len(sequences)) if rows is None else rows
+        lengths, outputs = np.array([(len(sequence.ids), sequence.outputs) for sequence in sequences]).T
         bounds = np.concatenate([[0], lengths.cumsum()])
+
+        def joined(name: str, dtype: Any = None) -> Any:
+            parts = [getattr(sequence, name) for sequence in sequences]
+            return None if parts[0] is None else torch.from_numpy(np.concatenate(parts, dtype=dtype))
+
+        picks = joined("picks", np.int64)
         return cls(
-            ids=torch.from_numpy(np.concatenate(ids, dtype=np.int64)),
-            segments=torch.from_numpy(np.concatenate(segments, dtype=np.int64)),
+            ids=joined("ids", np.int64),
+            segments=joined("segments", np.int64),
             positions=torch.from_numpy(np.arange(bounds[-1]) - bounds[:-1].repeat(lengths)),
             bounds=torch.from_numpy(bounds).int(),
+            picks=None if picks is None else picks + torch.from_numpy(bounds[:-1].repeat(outputs)),
+            owners=torch.from_numpy((np.diff(rows, prepend=rows[0]) != 0).cumsum().repeat(outputs)),
+            targets=joined("targets"),
             lengths=lengths,
             rows=rows,
+            edges=np.concatenate([[0], outputs.cumsum()]),
         )
 
     def split(self, tokens: int) -> list["Batch"]:
-        """As few even parts as hold about `tokens` each at most. The batch must be on the CPU."""
+        """As few even parts, of whole examples, as hold about `tokens` each at most. The batch must be on the CPU."""
         count = -(-len(self.ids) // tokens)
         if count == 1:
             return [self]
-        bounds = self.bounds.numpy()
-        cuts = np.unique(np.abs(bounds - np.linspace(0, len(self.ids), count + 1)[:, None]).argmin(1))
-        return [
-            Batch(
-                ids=self.ids[bounds[first] : bounds[end]],
-                segments=self.segments[bounds[first] : bounds[end]],
-                positions=self.positions[bounds[first] : bounds[end]],
-                bounds=self.bounds[first : end + 1] - self.bounds[first],
-                lengths=self.lengths[first:end],
-                rows=self.rows[first:end],
-                targets=None if self.targets is None else self.targets[first:end],
-            )
-            for first, end in pairwise(cuts)
-        ]
+        firsts = np.flatnonzero(np.diff(self.rows, prepend=-1, append=-1))  # each example's, and the end
+        wanted = np.linspace(0, len(self.ids), count + 1)[:, None]
+        cuts = np.unique(np.abs(self.bounds.numpy()[firsts] - wanted).argmin(1))
+        return [self._part(firsts[first], firsts[end], first) for first, end in pairwise(cuts)]
+
+    def _part(self, first: int, end: int, examples_before: int) -> "Batch":
+        tokens, outputs = slice(*self.bounds[[first, end]].tolist()), slice(self.edges[first], self.edges[end])
+        return Batch(
+            ids=self.ids[tokens],
+            segments=self.segments[tokens],
+            positions=self.positions[tokens],
+            bounds=self.bounds[first : end + 1] - tokens.start,
+            picks=None if self.picks is None else self.picks[outputs] - tokens.start,
+            owners=self.owners[outputs] - examples_before,
+            targets=None if self.targets is None else self.targets[outputs],
+            lengths=self.lengths[first:end],
+            rows=self.rows[first:end],
+            edges=self.edges[first : end + 1] - outputs.start,
+        )
 
     def moved(self, device: torch.device) -> "Batch":
         return self._with(lambda tensor: tensor.to(device))
@@ -68,19 +100,7 @@ class Batch(NamedTuple):
         index = self.bounds[:-1, None] + torch.arange(int(self.lengths.max()), device=self.bounds.device)
         return index.clamp(max=len(self.ids) - 1), index < self.bounds[1:, None]
 
-
-def group_by_length(lengths: np.ndarray, waste: int, size: int) -> list[np.ndarray]:
-    """Indices of sequences in groups of like length, longest first.
-
-    Padded to its longest member, a group holds at most `waste` tokens of padding and, unless it is a
-    single sequence, at most `size` tokens.
-    """
-    order = np.argsort(-lengths, kind="stable")
-    cuts: list[int] = []
-    width = padding = tokens = 0
-    for place, length in enumerate(lengths[order].tolist()):
-        padding, tokens = padding + width - length, tokens + width
-        if place == 0 or padding > waste or tokens > size:
-            cuts.append(place)
-            width, padding, tokens = length, 0, length
-    return np.split(order, cuts)[1:]
+    def sequence_of_token(self) -> Tensor:
+        """[T]"""
+        tokens = torch.arange(len(self.ids), dtype=self.bounds.dtype, device=self.ids.device)
+        return torch.searchsorted(self.bounds[1:], tokens, right=True)

@@ -4,10 +4,13 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from bertune.errors import UserError
 
+TASKS = ("classification", "regression", "multilabel", "tagging", "qa", "choice", "pretrain")
+TRUNCATIONS = ("head", "tail", "head_tail", "windows")
 PRECISIONS = ("auto", "32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed")
 
 
@@ -40,14 +43,42 @@ def _positive(section: str, settings: object, *names: str) -> None:
 class ModelConfig:
     name: str
     freeze: int | float | str
+    dropout: float | None = None
+    pretrained: bool = True
+    extra_tokens: Any = None  # a list of words, or a file with one a line
 
     def __post_init__(self) -> None:
+        _require(0 <= (self.dropout or 0) < 1, "model.dropout", self.dropout, "from 0 to below 1")
         freeze = self.freeze
         if isinstance(freeze, str):
             valid = freeze == "all"
         else:
             valid = freeze >= 0 if isinstance(freeze, int) else 0 <= freeze < 1
         _require(valid, "model.freeze", freeze, "a number of layers, a share below 1, or all")
+        _require(
+            isinstance(self.extra_tokens or [], list | str), "model.extra_tokens", self.extra_tokens, "a list or a file"
+        )
+        if self.extra_tokens and freeze:
+            raise UserError("model.extra_tokens need the embeddings to learn: set model.freeze=0.")
+
+    def extra_words(self) -> list[str]:
+        words = self.extra_tokens or []
+        if isinstance(words, str):
+            try:
+                words = Path(words).expanduser().read_text(encoding="utf-8-sig").splitlines()
+            except (OSError, UnicodeError) as error:
+                raise UserError(f"model.extra_tokens must be a [list] or a UTF-8 file of words: {error}") from error
+        return [word for entry in words if (word := str(entry).strip())]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a task asks of its network."""
+
+    stock_class: str  # what follows `AutoModelFor` in transformers
+    head: str
+    classes: int = 0
+    options: dict[str, Any] = field(default_factory=dict)  # for the head
 
 
 @dataclass
@@ -73,6 +104,7 @@ class FileOptions:
     text: str | None = None
     text_pair: str | None = None
     label: str | None = None
+    choices: list[str] | None = None
     delimiter: str | None = None
     encoding: str | None = None
 
@@ -96,11 +128,12 @@ class DataConfig(FileOptions):
     validation_size: float
     limit_train: int | None
     limit_eval: int | None
+    next_sentence: bool = False
 
     def __post_init__(self) -> None:
         _positive("data", self, "batch_size", "max_length", "train_max_length", "limit_train", "limit_eval")
         _one_of("data.order", self.order, ("random", "long_first"))
-        _one_of("data.truncation", self.truncation, ("head", "tail", "head_tail"))
+        _one_of("data.truncation", self.truncation, TRUNCATIONS)
         _require(0 < self.validation_size < 1, "data.validation_size", self.validation_size, "between 0 and 1")
         if self.name != "file" and (self.train or self.validation or self.test):
             raise UserError("data.train, data.validation and data.test name your own files: add data=file.")
@@ -151,10 +184,11 @@ class TrainerConfig:
     limit_train_batches: int | float
     log_every_n_steps: int
     deterministic: bool
+    num_nodes: int = 1
 
     def __post_init__(self) -> None:
         _positive("trainer", self, "accumulate_grad_batches", "log_every_n_steps", "limit_train_batches")
-        _positive("trainer", self, "val_check_interval", "check_val_every_n_epoch")
+        _positive("trainer", self, "val_check_interval", "check_val_every_n_epoch", "num_nodes")
         _one_of("trainer.precision", self.precision, PRECISIONS)
         clip = self.gradient_clip_val
         _require((clip or 0) >= 0, "trainer.gradient_clip_val", clip, "0 or more")
@@ -176,9 +210,11 @@ class LoggerConfig:
     name: str
     project: str | None = None
     entity: str | None = None
+    texts: bool = False
+    weights: bool = False
 
     def __post_init__(self) -> None:
-        _one_of("logger.name", self.name, ("csv", "wandb"))
+        _one_of("logger.name", self.name, ("csv", "tensorboard", "wandb"))
 
 
 @dataclass
@@ -196,12 +232,16 @@ class Config:
     trainer: TrainerConfig
     logger: LoggerConfig
     callbacks: dict[str, Any]
+    calibrate: bool = True
+    keep_best: int | None = None
+    report_texts: bool = True
 
     def __post_init__(self) -> None:
-        _one_of("task", self.task, ("classification",))
+        _one_of("task", self.task, TASKS)
         _require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1}")
         patience = self.early_stopping
         _require(patience is None or patience > 0, "early_stopping", patience, "above 0")
+        _require(self.keep_best is None or self.keep_best > 0, "keep_best", self.keep_best, "above 0")
         self.budget_seconds = parse_duration(self.budget, "budget") if self.budget else None
         if self.budget and self.trainer.max_steps != -1:
             raise UserError("budget and trainer.max_steps both set the length of the run: give only one.")

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class UserError(Exception):
@@ -13,6 +15,27 @@ class Interrupted(BaseException):
 
     def __init__(self, signal: int) -> None:
         self.exit_status = 128 + signal
+
+
+class Pruned(Exception):
+    """A search gave up on this trial in mid-run."""
+
+
+def diverged(step: int) -> UserError:
+    return UserError(
+        f"Training diverged: the loss or the weights were no longer finite by step {step}. "
+        "Try a lower optim.lr, or trainer.precision=32."
+    )
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that only an extra installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f'This needs {module} ({error}). In bertune\'s folder, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

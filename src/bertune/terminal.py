@@ -31,7 +31,18 @@ def _printable(text: str) -> str:
 
 
 def say(heading: str = "", text: str = "") -> None:
-    _out.print(Text.assemble((f"{heading:<9} " if heading else "", "bold"), _printable(text)))
+    _out.print(Text.assemble((f"{_printable(heading):<9} " if heading else "", "bold"), _printable(text)))
+
+
+def say_weighted(heading: str, text: str, words: Sequence[tuple[str, str, float]]) -> None:
+    """Each word, after its space, on green if its weight is positive and on red if not: the heavier, the deeper."""
+    heaviest = max((abs(weight) for *_, weight in words), default=0) or 1
+    line = Text.assemble((f"{_printable(heading):<9} ", "bold"), text)
+    for space, word, weight in words:
+        pale = round(235 - 165 * abs(weight) / heaviest)
+        colour = f"rgb({pale},235,{pale})" if weight > 0 else f"rgb(255,{pale},{pale})"
+        line.append(space).append(_printable(word), f"black on {colour}" if abs(weight) > heaviest / 10 else "")
+    _out.print(line)
 
 
 def note(text: str, heading: str = "Note", style: str = "yellow") -> None:

@@ -12,13 +12,14 @@ from bertune.cli.options import file_options
 from bertune.data.files import read_table
 from bertune.data.labels import count_classes
 from bertune.data.rows import Rows, iter_texts, list_rows
+from bertune.tasks import TASK_TYPES
 
 SHOWN_CLASSES = 20
 
 
 def command(args: argparse.Namespace) -> None:
     options = file_options(args)
-    report = describe(Rows.of(read_table(args.file, options), options, "optional"))
+    report = describe(TASK_TYPES[args.task].read(read_table(args.file, options), options, "optional"))
     if args.json:
         print(json.dumps(report))
     else:
@@ -27,7 +28,9 @@ def command(args: argparse.Namespace) -> None:
 
 def describe(rows: Rows) -> dict[str, Any]:
     table = rows.table
-    labels = [""] * len(rows.keys) if rows.labels is None else rows.labels.tolist()
+    labels = (
+        [""] * len(rows.keys) if rows.labels is None else [one if isinstance(one, str) else "" for one in rows.labels]
+    )
     words = np.array([sum(len(part.split()) for part in text) for text in iter_texts(rows.texts)])[rows.has_text]
 
     _, groups, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)
@@ -66,7 +69,9 @@ def _show(report: dict[str, Any], origin: str) -> None:
         terminal.say("Label", "none found: the file can be predicted on. To train on it, name one with --label.")
         return
     counts, total = report["labels"], sum(report["labels"].values())
-    terminal.say("Label", f"{report['label']!r}, with {len(counts):,} classes")
+    terminal.say("Label", repr(report["label"]) + f", with {len(counts):,} classes" * bool(counts))
+    if not counts:  # tags, spans and lists are not classes
+        return
     shown = sorted(counts, key=counts.__getitem__, reverse=True)[:SHOWN_CLASSES]
     lines = [[name[:60], f"{counts[name]:,}", f"{counts[name] / total:.1%}"] for name in shown]
     if len(counts) > len(shown):

@@ -2,33 +2,36 @@
 
 import argparse
 import json
-
-import torch
+from collections.abc import Iterator
+from typing import Any
 
 from bertune import terminal
 from bertune.cli.options import read_input
-from bertune.data.labels import class_indices
-from bertune.data.rows import Rows, iter_texts
+from bertune.data.encoding import Text
+from bertune.data.rows import iter_texts
+from bertune.inference.manifest import Manifest
 from bertune.inference.predictor import load
 from bertune.inference.scores import show_scores
+from bertune.tasks.intervals import intervals, resample
 
 
 def command(args: argparse.Namespace) -> None:
-    predictor = load(args.run, args.head, args.precision)
-    rows = Rows.of(*read_input(args, predictor.manifest.columns), "required")
-    assert rows.labels is not None
-    places = rows.usable()
-    labels, numbers = rows.labels[places].tolist(), rows.table.numbers[places]
-    targets = class_indices(labels, predictor.labels, rows.table.origin, numbers)
-
-    terminal.note(rows.column_note(), "Reading", style="")
-    for note in [*rows.blank_notes(), *rows.index_notes(predictor.labels)]:
-        terminal.note(note)
-    texts = iter_texts(rows.texts, places)
-    metrics = predictor.task.score(predictor.probabilities(texts, len(places)), torch.tensor(targets))
-
+    predictor = load(args.run, args.head, args.precision, args.windows)
+    task, records = predictor.task, predictor.scored(*read_labelled(args, predictor.manifest))
+    scores = task.score(records)
     if args.json:
-        print(json.dumps(metrics | {"rows": len(places)}))
+        print(json.dumps(scores | {"rows": len(records)}))
     else:
-        heading = f"{len(places):,} rows"
-        show_scores({heading: metrics}, {heading: len(places)})
+        heading, resamples = f"{len(records):,} rows", resample(task, records, task.HEADLINES)
+        show_scores(task, {heading: scores}, {heading: intervals(task, scores, len(records), resamples)})
+
+
+def read_labelled(args: argparse.Namespace, manifest: Manifest) -> tuple[Iterator[Text], list[Any]]:
+    """The texts and labels of the usable rows of `--input`."""
+    task = manifest.fitted_task
+    rows = task.read(*read_input(args, manifest), "required")
+    labels = task.labels_of(rows)
+    terminal.note(rows.column_note(), "Reading", style="")
+    for note in [*rows.blank_notes(), *task.label_notes(rows)]:
+        terminal.note(note)
+    return iter_texts(rows.texts, rows.usable), labels

@@ -5,8 +5,8 @@ import argparse
 from bertune import terminal
 from bertune.cli.settings import build_callbacks, to_config
 from bertune.errors import UserError
-from bertune.training.fit import fit
-from bertune.training.run import Run
+from bertune.runs import Run
+from bertune.training.fit import Order, fit
 from bertune.training.summary import show_result
 
 
@@ -17,9 +17,11 @@ def command(args: argparse.Namespace) -> None:
         terminal.say("Finished", "There is nothing left to do in this run.")
         show_result(run)
         return
+    if "config" not in result:
+        raise UserError(f"This job was refused before it began, so there is nothing to resume: {result['error']}")
     _check_named(result["config"], args)
     config = to_config(result["config"])
-    fit(config, run, build_callbacks(config), resuming=True)
+    fit(Order(config, run, sweep=result.get("sweep"), callbacks=build_callbacks(config)), resuming=True)
 
 
 def _check_named(stored: dict, args: argparse.Namespace) -> None:

@@ -1,15 +1,17 @@
 """From Hydra's composed config to checked settings, with errors in the user's terms."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import hydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.utils import instantiate
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from bertune.config import Config, HeadConfig, TrainerConfig
@@ -18,6 +20,40 @@ from bertune.errors import UserError, did_you_mean, first_line
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package, and a checkout has it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
+_NOT_OF_ONE_RUN = re.compile(r"[+~]*(hydra[./]|sweep=|search[.=]|keep_best=)")
+
+
+@dataclass
+class Composed:
+    """What Hydra made of a command line, as plain data."""
+
+    values: dict[str, Any]
+    overrides: list[str]  # those that would repeat it as a single run
+    search: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, config: DictConfig, overrides: Iterable[str]) -> "Composed":
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        values: Any = OmegaConf.to_container(own, resolve=True)
+        search = values.pop("search", None)
+        return cls(values, [override for override in overrides if not _NOT_OF_ONE_RUN.match(override)], search)
+
+    def config(self) -> Config:
+        config = to_config(self.values)
+        if config.model.freeze == "all" and not any("optim.lr=" in override for override in self.overrides):
+            config.optim.lr = HEAD_ALONE_LR
+        return config
+
+
+def compose(overrides: Iterable[str]) -> tuple[Composed, Any]:
+    """The settings, and Hydra's own."""
+    overrides = list(overrides)
+    with explained():
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            config = hydra.compose("config", overrides, return_hydra_config=True)
+        return Composed.of(config, overrides), config.hydra
 
 
 def to_config(values: dict[Any, Any]) -> Config:
@@ -49,12 +85,22 @@ def build_callbacks(config: Config) -> list[Any]:
     return list(callbacks.values())
 
 
-def explain(error: HydraException | OmegaConfBaseException) -> UserError:
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise _explain(error) from error
+
+
+def _explain(error: HydraException | OmegaConfBaseException) -> UserError:
     """Hydra's own advice for a mistyped key is to add it with `+`, which would hide the mistake."""
     if key := re.search(r"Could not override '([^']+)'", str(error)):
         return _unknown_key(key[1])
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, choice = error.missing_cfg_file.partition("/")
+        group, _, choice = error.missing_cfg_file.rpartition("/")
+        if choice.startswith("submitit"):
+            return UserError("This needs Hydra's Submitit launcher. In bertune's folder, run: pip install \".[slurm]\"")
         hint = " Any other model goes by model.name=HUB_ID." if group == "model" else ""
         return UserError(f"There is no {group}={choice}. Choose from {', '.join(error.options)}.{hint}")
     if isinstance(error, OverrideParseException):
@@ -68,7 +114,7 @@ def explain(error: HydraException | OmegaConfBaseException) -> UserError:
 
 
 def _unknown_key(key: str) -> UserError:
-    known = [*_keys(), "recipe", "experiment"]
+    known = [*_keys(), "recipe", "experiment", "sweep"]
     if key in known:
         return UserError(f"{key} does not apply to the other settings given.")
     if key.startswith("trainer.") and not get_close_matches(key, known, cutoff=0.9):

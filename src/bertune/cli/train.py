@@ -3,97 +3,101 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
+from hydra.experimental.callback import Callback as HydraCallback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig
 
-from bertune.cli.settings import CONF, build_callbacks, explain, to_config
-from bertune.cli.sweep import Sweep
-from bertune.errors import UserError
+from bertune import terminal
+from bertune.cli.settings import CONF, Composed, build_callbacks, compose, explained
+from bertune.errors import UserError, first_line
+from bertune.runs import Run
 
 if TYPE_CHECKING:
     from lightning import Callback
 
-    from bertune.training.run import Run
-
-HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
+    from bertune.cli.sweep import Sweep
 
 
-def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = ()) -> "Run":
+def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = ()) -> Run:
     """Fine-tune one model, as in `train(["data=sst2", "optim.lr=2e-5"])`.
 
     The run that comes back has a `path` and a `result`, and can be given to `bertune.load`.
     """
-    overrides = overrides.split() if isinstance(overrides, str) else list(overrides)
-    with _explained():
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = hydra.compose("config", overrides, return_hydra_config=True)
-        folder = Path(composed.hydra.run.dir)
-        values = _plain(OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]))
-    return _run(values, overrides, folder, callbacks)
+    composed, settings = compose(overrides.split() if isinstance(overrides, str) else overrides)
+    if settings.mode == RunMode.MULTIRUN:
+        raise UserError("bertune.train runs one job. Start a sweep from the command line.")
+    return _run_alone(composed, Path(settings.run.dir), callbacks)
+
+
+class SweepStart(HydraCallback):
+    """Hydra tells only its callbacks where a sweep goes, and the jobs may never run in this process."""
+
+    sweeps: ClassVar[list["Sweep"]] = []
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        from bertune.cli.sweep import Sweep
+
+        folder = Path(config.hydra.sweep.dir).absolute()
+        self.sweeps.append(Sweep(folder, config.keep_best, config.report_texts, f"{sys.argv} {config.head}"))
+        terminal.say("Sweep", Run(folder).short_path)
 
 
 def command(args: argparse.Namespace) -> None:
-    sweep, refusals = Sweep(), []
+    refusals = []
 
     @hydra.main(str(CONF), "config", version_base="1.3")
-    def job(composed: DictConfig) -> None:
+    def job(config: DictConfig) -> None:
         state = HydraConfig.get()
-        overrides, folder = list(state.overrides.task), Path(state.runtime.output_dir)
+        composed, folder = Composed.of(config, state.overrides.task), Path(state.runtime.output_dir)
         if state.mode == RunMode.MULTIRUN:
-            sweep.run_job(overrides, lambda: _run(_plain(composed), overrides, folder))
-        else:
-            try:
-                _run(_plain(composed), overrides, folder)
-            except UserError as error:
-                refusals.append(error)  # raised outside, or Hydra would print a line of its own first
+            from bertune.cli.sweep import run_job
 
-    # Hydra reads sys.argv, and prints errors itself unless told to raise them.
-    with (
-        mock.patch.object(sys, "argv", [sys.argv[0], *args.arguments]),
-        mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-        _explained(),
-    ):
-        job()
+            depth = len(Path(str(state.sweep.subdir)).parts)
+            run_job(composed, folder.parents[depth - 1], folder)
+            return
+        try:
+            _run_alone(composed, folder)
+        except UserError as error:
+            refusals.append(error)  # raised outside, or Hydra would print a line of its own first
+
+    sweeps = SweepStart.sweeps
+    sweeps.clear()
+    try:
+        # Hydra reads sys.argv, and prints errors itself unless told to raise them.
+        with (
+            mock.patch.object(sys, "argv", [sys.argv[0], *args.arguments]),
+            mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+            explained(),
+        ):
+            job()
+    except BaseException as error:
+        if sweeps and type(error).__module__.startswith("submitit"):  # it lost a job; the others still count
+            refusals.append(UserError(f"The launcher lost a job: {first_line(error)} Repeat the command to resume it."))
+        else:
+            with sweeps[0].running() if sweeps else ExitStack():
+                raise
+    for sweep in sweeps:
+        sweep.finish()
     if refusals:
         raise refusals[0]
-    sweep.finish()
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
+def _run_alone(composed: Composed, folder: Path, callbacks: Sequence["Callback"] = ()) -> Run:
     try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise explain(error) from error
-
-
-def _plain(composed: DictConfig) -> Any:
-    return OmegaConf.to_container(composed, resolve=True)
-
-
-def _run(values: Any, overrides: Sequence[str], folder: Path, callbacks: Sequence["Callback"] = ()) -> "Run":
-    try:
-        config = to_config(values)
-        if config.model.freeze == "all" and not any("optim.lr=" in override for override in overrides):
-            config.optim.lr = HEAD_ALONE_LR
-        # Imported only now, so that a mistyped setting is answered at once.
-        from bertune.training.fit import fit
-        from bertune.training.run import Run
+        config = composed.config()
+        from bertune.training.fit import Order, fit  # only now, so that a mistyped setting is answered at once
 
         run = Run(folder.expanduser().absolute())
-        fit(config, run, [*build_callbacks(config), *callbacks])
-    except UserError:
+        fit(Order(config, run, composed.overrides, callbacks=[*build_callbacks(config), *callbacks]))
+    finally:
         with suppress(OSError):
             folder.rmdir()  # Hydra makes it in advance; this removes it only if it is still empty
-        raise
     return run

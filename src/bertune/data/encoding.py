@@ -1,22 +1,31 @@
-"""From texts to packed batches.
+"""From texts to tokens.
 
-Tokenising keeps every token, and truncation waits until a batch is packed. So one cached tokenisation
-serves every length, and training can use a shorter one than scoring.
+Tokenising keeps every token, and cutting to length waits until a sequence is framed. So one cached
+tokenisation serves every length, and training can use a shorter one than scoring.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from tokenizers import Tokenizer
 
-from bertune.batch import Batch
 from bertune.data.cleaning import clean
-from bertune.data.rows import Text
 
-Tokens = Sequence[np.ndarray]  # the ids of one text, or of each in a pair, without special tokens
+Text = tuple[str, ...]  # a row's texts: one, a pair, or a context and its candidates
+
+
+class Tokens(NamedTuple):
+    """One text's, without special tokens."""
+
+    ids: np.ndarray
+    spans: np.ndarray  # [tokens, 3]: where each starts and ends in the text, and its word. Empty unless asked for
+
+
+NO_SPANS = np.empty((0, 3), np.int32)
 
 
 @dataclass(frozen=True)
@@ -26,22 +35,6 @@ class TextSettings:
     clean: bool
     max_length: int
     truncation: str
-
-
-def truncate(ids: np.ndarray, keep: int, how: str) -> np.ndarray:
-    if len(ids) <= keep:
-        return ids
-    head = {"head": keep, "tail": 0, "head_tail": keep // 4}[how]
-    return np.concatenate([ids[:head], ids[len(ids) - (keep - head) :]])
-
-
-def share_room(tokens: Tokens, room: int) -> list[int]:
-    """How many tokens each text may keep. In a pair the longer gives way first, as in transformers."""
-    if len(tokens) == 1:
-        return [room]
-    first, second = map(len, tokens)
-    shorter = min(first, second, room // 2)
-    return [shorter, room - shorter] if first <= second else [room - shorter, shorter]
 
 
 class Template:
@@ -55,45 +48,54 @@ class Template:
         cuts = np.stack([starts, starts + len(own) // texts], axis=1).ravel()
         self.specials = len(ids) - len(own)
         self._gaps = np.split(ids, cuts)[::2]  # the special tokens before, between and after the texts
-        self._second = int(starts[-1]) - len(own) // texts  # special tokens before the last text
-        self._segments = segments
+        self._second_segment = segments[-1] if texts == 2 else 0
 
-    def fill(self, texts: Tokens) -> tuple[np.ndarray, np.ndarray]:
-        """The ids and segment ids of a whole sequence."""
+    def fill(self, texts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:
+        """The ids and segment ids of a whole sequence, and where its last text begins."""
         parts = [self._gaps[0]]
         for text, gap in zip(texts, self._gaps[1:], strict=True):
             parts += [text, gap]
         ids = np.concatenate(parts)
-        segments = np.zeros_like(ids)
-        if len(texts) == 2:
-            segments[self._second + len(texts[0]) :] = self._segments[-1]
-        return ids, segments
+        lead, segments = len(ids) - len(parts[-1]) - len(parts[-2]), np.zeros_like(ids)
+        segments[lead:] = self._second_segment
+        return ids, segments, lead
 
 
 class TextEncoder:
-    def __init__(self, tokenizer: Any, settings: TextSettings) -> None:
-        self.tokenizer, self.settings = tokenizer, settings
-        self._backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        self._backend.encode_special_tokens = True  # a typed "[SEP]" is text like any other
-        self.templates = {texts: Template(self._backend, texts) for texts in (1, 2)}
+    def __init__(self, backend: Tokenizer, settings: TextSettings) -> None:
+        self.backend, self.settings = backend, settings
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True  # a typed "[SEP]" is text like any other
+        self.templates = {texts: Template(backend, texts) for texts in (1, 2)}
+        self.specials = {token.content: i for i, token in backend.get_added_tokens_decoder().items() if token.special}
 
+    @classmethod
+    def like(cls, tokenizer: Any, settings: TextSettings) -> "TextEncoder":
+        """One that tokenises as a transformers tokenizer does, and leaves that as it is."""
+        return cls(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), settings)
+
+    @cached_property
     def digest(self) -> str:
         """A hash of all that `tokenize` depends on."""
-        return xxhash.xxh3_128_hexdigest(f"{self.settings.clean}{self._backend.to_str()}".encode())
+        return xxhash.xxh3_128_hexdigest(f"{self.settings.clean}{self.backend.to_str()}".encode())
 
-    def tokenize(self, texts: Sequence[Text]) -> list[Tokens]:
-        parts = [clean(part) if self.settings.clean else part for text in texts for part in text]
-        encodings = iter(self._backend.encode_batch_fast(parts, add_special_tokens=False))
-        return [[np.array(next(encodings).ids, dtype=np.int32) for _ in text] for text in texts]
+    @cached_property
+    def ordinary_ids(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(self.backend.get_vocab_size()), list(self.specials.values()))
 
-    def pack(self, sequences: Sequence[Tokens], rows: np.ndarray, max_length: int) -> Batch:
-        filled = []
-        for tokens in sequences:
-            template = self.templates[len(tokens)]
-            keeps = share_room(tokens, max_length - template.specials)
-            cut = [truncate(ids, keep, self.settings.truncation) for ids, keep in zip(tokens, keeps, strict=True)]
-            filled.append(template.fill(cut))
-        ids, segments = zip(*filled, strict=True)
-        return Batch.pack(ids, segments, rows)
+    def cleaned(self, text: str) -> str:
+        return clean(text) if self.settings.clean else text
+
+    def tokenize(self, texts: Sequence[Text], spans: bool = False) -> list[list[Tokens]]:
+        """Spans, which take longer, refer to the texts as cleaned."""
+        encode = self.backend.encode_batch if spans else self.backend.encode_batch_fast
+        encodings = iter(encode([self.cleaned(part) for text in texts for part in text], add_special_tokens=False))
+
+        def tokens(encoding: Any) -> Tokens:
+            ids = np.array(encoding.ids, dtype=np.int32)
+            if not (spans and len(ids)):
+                return Tokens(ids, NO_SPANS)
+            return Tokens(ids, np.column_stack([encoding.offsets, encoding.word_ids]).astype(np.int32))
+
+        return [[tokens(next(encodings)) for _ in text] for text in texts]

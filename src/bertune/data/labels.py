@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from bertune.errors import UserError
 
@@ -37,8 +37,6 @@ def count_classes(labels: Iterable[str]) -> dict[str, int]:
 
 def class_names(labels: Iterable[str], origin: str) -> list[str]:
     names = list(count_classes(labels))
-    if len(names) < 2:
-        raise UserError(f"Every row of {origin} has the label {names[0]!r}. Training needs two classes or more.")
     if len(names) > MAX_CLASSES:
         raise UserError(
             f"{origin} has {len(names):,} different labels, and the limit is {MAX_CLASSES:,}. "
@@ -54,12 +52,22 @@ def are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
     return all(label.isascii() and label.isdigit() for label in set(labels))
 
 
-def class_indices(labels: Sequence[str], names: Sequence[str], origin: str, numbers: Iterable[int]) -> list[int]:
-    """Each label's place in `names`. `numbers` are the rows' numbers in `origin`, for the message."""
+def namer(labels: Iterable[str], names: Sequence[str]) -> Callable[[str], str]:
+    """A function from any of a file's `labels` to its class's name. It raises a ValueError for a stranger."""
     keys = map(str, range(len(names))) if are_indices(labels, names) else map(tidy, names)
-    index = {key.casefold(): place for place, key in enumerate(keys)}
-    for label, number in zip(labels, numbers, strict=True):
-        if label.casefold() not in index:
-            known = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-            raise UserError(f"{origin}, row {number}: the label {label[:80]!r} is not one of {known}.")
-    return [index[label.casefold()] for label in labels]
+    known = {key.casefold(): name for key, name in zip(keys, names, strict=True)}
+
+    def name_of(label: str) -> str:
+        if (name := known.get(label.casefold())) is None:
+            listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+            raise ValueError(f"the label {label[:80]!r} is not one of {listed}.")
+        return name
+
+    return name_of
+
+
+def index_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> list[str]:
+    if not are_indices(labels, names):
+        return []
+    reading = ", ".join(f"{index} as {name}" for index, name in enumerate(names[:3])) + ", ..." * (len(names) > 3)
+    return [f"{origin} has integers for labels: reading {reading}."]

@@ -1,8 +1,9 @@
 """A table's texts and labels, and which of its rows can be learnt from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,28 +11,61 @@ import xxhash
 
 from bertune.config import FileOptions
 from bertune.data.cleaning import clean
-from bertune.data.files import Columns, Table, choose_columns, iter_batches
-from bertune.data.labels import are_indices, tidy
+from bertune.data.encoding import Text
+from bertune.data.files import Columns, Table, iter_batches
 from bertune.errors import UserError
 
-Text = tuple[str, ...]  # one text, or a pair
+
+class Words(str):
+    """A text that came split into words, joined by single spaces."""
+
+    words: list[str]
+
+    @classmethod
+    def join(cls, words: Iterable[object]) -> "Words":
+        parts = list(map(str, words))
+        text = cls(" ".join(parts))
+        text.words = parts
+        return text
+
+    @property
+    def spans(self) -> np.ndarray:
+        """Where each word starts and ends, [words, 2]."""
+        lengths = np.array([len(word) for word in self.words], dtype=int)
+        ends = (lengths + 1).cumsum() - 1
+        return np.column_stack([ends - lengths, ends])
+
+
+def objects(values: Iterable[Any]) -> np.ndarray:
+    """A flat array, even of lists."""
+    return np.fromiter(values, dtype=object)
 
 
 def like_training(options: FileOptions, trained: Columns, table: Table) -> FileOptions:
     """Where the options are silent, choose the columns that training used, if this table has them."""
     present = {name.casefold() for name in table.cells.column_names}
-    silent = (role for role in vars(trained) if getattr(options, role) is None)
-    known = {role: name for role in silent if (name := getattr(trained, role)) and name.casefold() in present}
+    known: dict[str, Any] = {
+        role: value
+        for role, value in trained.chosen().items()
+        if getattr(options, role) is None and {name.casefold() for name in _listed(value)} <= present
+    }
     return replace(options, **known)
 
 
+def _listed(names: str | list[str]) -> list[str]:
+    return [names] if isinstance(names, str) else names
+
+
 def describe_columns(columns: Columns) -> str:
-    return ", ".join(f"{role} from {name!r}" for role, name in vars(columns).items() if name is not None)
+    return ", ".join(f"{role} from {' and '.join(map(repr, _listed(one)))}" for role, one in columns.chosen().items())
 
 
 def text_columns(table: Table, columns: Columns) -> pa.Table:
-    names = {"text": columns.text, "text_pair": columns.text_pair}
-    return pa.table({role: table.cells[name] for role, name in names.items() if name is not None})
+    return pa.table({str(place): table.cells[name] for place, name in enumerate(columns.texts)})
+
+
+def _as_text(cell: object) -> str:
+    return "" if cell is None else Words.join(cell) if isinstance(cell, list) else str(cell)
 
 
 def iter_texts(cells: pa.Table, places: np.ndarray | None = None) -> Iterator[Text]:
@@ -41,8 +75,7 @@ def iter_texts(cells: pa.Table, places: np.ndarray | None = None) -> Iterator[Te
         offset, start = start, start + len(part)
         if places is not None:
             part = part.take(places[places.searchsorted(offset) : places.searchsorted(start)] - offset)
-        columns = (["" if cell is None else str(cell) for cell in column.to_pylist()] for column in part.columns)
-        yield from zip(*columns, strict=True)
+        yield from zip(*(map(_as_text, column.to_pylist()) for column in part.columns), strict=True)
 
 
 @dataclass(frozen=True)
@@ -50,47 +83,64 @@ class Rows:
     table: Table
     columns: Columns
     texts: pa.Table
-    labels: np.ndarray | None  # tidied; "" where blank
+    labels: np.ndarray | None  # as the file gives them; None where blank
     keys: np.ndarray  # equal for texts that are equal but for case and spacing
     has_text: np.ndarray
 
     @classmethod
-    def of(cls, table: Table, options: FileOptions, label: Literal["required", "optional"]) -> "Rows":
-        columns = choose_columns(table, options, label)
+    def of(cls, table: Table, columns: Columns, read_label: Callable[[Any], Any], identity: slice) -> "Rows":
+        """`identity` is which of a row's texts make its key."""
         texts = text_columns(table, columns)
         keys, has_text = np.empty(len(texts), np.uint64), np.empty(len(texts), bool)
         for row, text in enumerate(iter_texts(texts)):
             parts = [clean(part) for part in text]
-            keys[row] = xxhash.xxh3_64_intdigest("\n".join(parts).casefold().encode())
+            keys[row] = xxhash.xxh3_64_intdigest("\n".join(parts[identity]).casefold().encode())
             has_text[row] = all(parts)
-        labels = None
-        if columns.label is not None:
-            labels = np.array([tidy(cell) for cell in table.cells[columns.label].to_pylist()], dtype=object)
+        labels = None if columns.label is None else objects(map(read_label, table.cells[columns.label].to_pylist()))
         return cls(table, columns, texts, labels, keys, has_text)
+
+    @classmethod
+    def given(cls, texts: Sequence[Text], labels: Sequence[Any]) -> "Rows":
+        """Rows that a Python caller passed, which count from 0. None of them is left out."""
+        columns = [[getattr(part, "words", part) for part in column] for column in zip(*texts, strict=True)]
+        cells, count = pa.table(dict(zip(map(str, range(len(columns))), columns, strict=True))), len(texts)
+        table, labels = Table("labels", cells, np.arange(count)), ["" if label is None else label for label in labels]
+        return cls(table, Columns("0", None, "label"), cells, objects(labels), np.zeros(count), np.ones(count, bool))
+
+    @cached_property
+    def _has_label(self) -> np.ndarray:
+        return np.ones_like(self.has_text) if self.labels is None else np.not_equal(self.labels, None)  # type: ignore[call-overload]
 
     def blanks(self) -> dict[str, np.ndarray]:
         """The numbers of the rows that cannot be used, by what they lack."""
-        no_label = np.zeros_like(self.has_text) if self.labels is None else self.labels == ""
-        return {
-            "text": self.table.numbers[~self.has_text],
-            "label": self.table.numbers[self.has_text & no_label],
-        }
+        numbers = self.table.numbers
+        return {"text": numbers[~self.has_text], "label": numbers[self.has_text & ~self._has_label]}
 
+    @cached_property
     def usable(self) -> np.ndarray:
         """The places of the rows that are left."""
-        places = np.flatnonzero(self.has_text if self.labels is None else self.has_text & (self.labels != ""))
-        if not len(places):
+        if not len(places := np.flatnonzero(self.has_text & self._has_label)):
             raise UserError(f"{self.table.origin} has no row with both a text and a label.")
         return places
 
+    @property
+    def usable_labels(self) -> list[Any]:
+        assert self.labels is not None
+        return self.labels[self.usable].tolist()
+
+    def convert_labels(self, convert: Callable[..., Any], with_text: bool = False) -> list[Any]:
+        """`convert(label)`, or `convert(label, text)`, for each usable row. A ValueError is told with its row."""
+        converted: list[Any] = []
+        try:
+            for arguments in zip(self.usable_labels, *[iter_texts(self.texts, self.usable)] * with_text, strict=True):
+                converted.append(convert(*arguments))
+        except ValueError as error:
+            number = self.table.numbers[self.usable[len(converted)]]
+            raise UserError(f"{self.table.origin}, row {number}: {error}") from error
+        return converted
+
     def column_note(self) -> str:
         return f"{self.table.origin}: {describe_columns(self.columns)}."
-
-    def index_notes(self, names: list[str]) -> list[str]:
-        if self.labels is None or not are_indices(self.labels[self.usable()], names):
-            return []
-        reading = ", ".join(f"{index} as {name}" for index, name in enumerate(names[:3])) + ", ..." * (len(names) > 3)
-        return [f"{self.table.origin} has integers for labels: reading {reading}."]
 
     def blank_notes(self) -> list[str]:
         return [
@@ -100,6 +150,6 @@ class Rows:
         ]
 
 
-def list_rows(numbers: np.ndarray | list[int]) -> str:
+def list_rows(numbers: np.ndarray | Sequence[int]) -> str:
     shown = ", ".join(map(str, numbers[:10])) + (", ..." if len(numbers) > 10 else "")
     return f"row {shown}" if len(numbers) == 1 else f"rows {shown}"

@@ -1,30 +1,32 @@
-"""Which rows go in which batch."""
+"""Which examples go in which batch, and to which rank."""
 
 from collections.abc import Iterator
 
 import numpy as np
-import torch
-
-from bertune.batch import group_by_length
 
 
 class RandomBatches:
-    """Every row once an epoch, in an order set by the seed and the epoch alone. Heavier rows tend to come first.
+    """Every example once an epoch, in an order set by the seed and the epoch alone. Heavier ones tend to come first.
 
     Lightning calls `set_epoch` on a loader's `sampler`, and never on its `batch_sampler`.
     """
 
-    def __init__(self, keys: np.ndarray, batch_size: int, seed: int, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self, keys: np.ndarray, batch_size: int, seed: int, weights: np.ndarray | None = None, limit: float = 1.0
+    ) -> None:
+        """`limit` ends each epoch early: after that many batches if it is an int, and else after that share."""
         self.rows = np.argsort(keys, kind="stable")  # so that the order of the file does not matter
         self.weights = None if weights is None else weights[self.rows]
         self.batch_size, self.seed, self.epoch = batch_size, seed, 0
         self.resumed_at = (0, 0)  # the epoch that was broken off, and how many of its batches were done
+        whole = -(-len(keys) // batch_size)
+        self._count = min(whole, limit if isinstance(limit, int) else int(whole * limit))
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return -(-len(self.rows) // self.batch_size)
+        return self._count
 
     def __iter__(self) -> Iterator[np.ndarray]:
         rng = np.random.default_rng([self.seed, self.epoch])
@@ -33,11 +35,14 @@ class RandomBatches:
         else:  # sorting exponential waiting times is drawing without replacement
             order = self.rows[np.argsort(rng.exponential(1 / self.weights))]
         epoch, done = self.resumed_at
-        for start in range(done * self.batch_size if epoch == self.epoch else 0, len(order), self.batch_size):
-            yield order[start : start + self.batch_size]
+        for number in range(done if epoch == self.epoch else 0, len(self)):
+            yield order[number * self.batch_size : (number + 1) * self.batch_size]
 
 
-def scoring_batches(lengths: np.ndarray, device: torch.device) -> list[np.ndarray]:
-    """Rows of like length together, in batches that fit a CPU's cache or keep a GPU busy."""
-    size = 2048 if device.type == "cpu" else 16384
-    return group_by_length(lengths, waste=size, size=size)
+def deal(lengths: np.ndarray, ranks: int) -> np.ndarray:
+    """The rank of each example, such that all get about as many tokens: the longest goes to whoever has fewest."""
+    owners, loads = np.zeros(len(lengths), int), np.zeros(ranks, int)
+    for example in np.argsort(-lengths, kind="stable") if ranks > 1 else ():
+        owners[example] = loads.argmin()
+        loads[owners[example]] += lengths[example]
+    return owners

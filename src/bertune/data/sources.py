@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from bertune.errors import UserError, first_line
 
 SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
 SAMPLE = Path(__file__).parent / "sample" / "reviews.csv"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx")  # Parquet is the Hub's layout
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".conll")  # Parquet is the Hub's layout
 KAGGLE_IMDB_FILE = "IMDB Dataset.csv"
 
 
@@ -28,27 +28,28 @@ def find_source(config: DataConfig) -> str:
     if config.name == "sample":
         return str(SAMPLE)
     root = os.environ.get("BERTUNE_DATA")
-    if root and (copy := Path(root, config.name).expanduser()).exists():
-        return str(copy)
+    for pattern in (config.name, f"*/{config.name}") if root else ():
+        if copies := sorted(Path(str(root)).expanduser().glob(pattern)):
+            return str(copies[0])
     if config.hub_id is None:
         raise UserError(f"data={config.name} needs data.source: a Hub id or a local copy.")
     return config.hub_id
 
 
-def load_tables(config: DataConfig) -> dict[str, Table]:
-    """The splits that the source has, by name. There is always a `train`."""
+def load_tables(config: DataConfig, wanted: Collection[str] = SPLITS) -> dict[str, Table]:
+    """Those of the `wanted` splits that the source has, by name. There is always a `train`."""
     source = find_source(config)
     path = Path(source)
     if config.train or path.is_file():
         tables = {"train": read_table(source, config)}
     elif (path / "train" / "pos").is_dir() and (path / "train" / "neg").is_dir():
-        tables = {split: _stanford_imdb(path / split, config) for split in SPLITS if (path / split).is_dir()}
+        tables = {split: _stanford_imdb(path / split, config) for split in wanted if (path / split).is_dir()}
     elif "train" in (files := _split_files(path)):
-        tables = {split: read_table(file, config) for split, file in files.items()}
+        tables = {split: read_table(file, config) for split, file in files.items() if split in wanted}
     elif (path / KAGGLE_IMDB_FILE).is_file():
         tables = {"train": read_table(path / KAGGLE_IMDB_FILE, config)}
     else:
-        tables = _hub_layout(source, config)
+        tables = {split: table for split, table in _hub_layout(source, config).items() if split in wanted}
     given = {"validation": config.validation, "test": config.test}
     return tables | {split: read_table(Path(file).expanduser(), config) for split, file in given.items() if file}
 
@@ -117,14 +118,11 @@ def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:
     columns = dict(zip(dataset.column_names, dataset.data.columns, strict=True))
     orders = {}
     for name, feature in dataset.features.items():
-        if named and isinstance(feature, datasets.ClassLabel):
-            names = dict(enumerate(feature.names))
-            columns[name] = pa.array([names.get(index) for index in columns[name].to_pylist()], pa.string())
-            orders[f"classes:{name}"] = json.dumps(feature.names)
+        if named and isinstance(classes := getattr(feature, "feature", feature), datasets.ClassLabel):
+            names, cells = dict(enumerate(classes.names)), columns[name].to_pylist()
+            if classes is feature:
+                columns[name] = pa.array([names.get(index) for index in cells], pa.string())
+            else:  # a list of classes in each row
+                columns[name] = pa.array([[names.get(i) for i in cell] for cell in cells], pa.list_(pa.string()))
+            orders[f"classes:{name}"] = json.dumps(classes.names)
     return Table(origin, pa.table(columns, metadata=orders), np.arange(1, len(dataset) + 1))
-
-
-def declared_classes(table: Table, column: str) -> list[str] | None:
-    """A data set's own class names, in the order that its integers count them."""
-    names = (table.cells.schema.metadata or {}).get(f"classes:{column}".encode())
-    return json.loads(names) if names else None

@@ -1,6 +1,49 @@
-"""Choosing rows. Choices go by a hash of each text, so the order of a file's rows never matters."""
+"""Splits, and choosing rows for them. Choices go by a hash of each text, so a file's order never matters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import xxhash
+
+from bertune.data.encoding import Text
+from bertune.data.rows import iter_texts
+
+
+@dataclass(frozen=True)
+class Split:
+    source: pa.Table  # the texts of the whole table
+    places: np.ndarray  # which of them are in this split, in rising order
+    numbers: np.ndarray  # what the user calls those rows
+    keys: np.ndarray
+    labels: np.ndarray | None  # in the task's own form, as plain data
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def select(self, chosen: np.ndarray) -> "Split":
+        labels = None if self.labels is None else self.labels[chosen]
+        return Split(self.source, self.places[chosen], self.numbers[chosen], self.keys[chosen], labels)
+
+    def texts(self) -> Iterator[Text]:
+        return iter_texts(self.source, self.places)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the exact texts, in order."""
+        digest = xxhash.xxh3_128()
+        for text in self.texts():
+            for part in text:
+                digest.update(f"{len(part)}:{part}".encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes if any text or label does."""
+        labels = None if self.labels is None else self.labels.tolist()
+        return xxhash.xxh3_128_hexdigest(f"{self.digest}{labels!r}".encode())
 
 
 def _quotas(counts: np.ndarray, total: int) -> np.ndarray:
@@ -31,11 +74,10 @@ def hold_out(keys: np.ndarray, targets: np.ndarray, share: float) -> np.ndarray:
     return np.isin(keys, np.concatenate(held))
 
 
-def subset(keys: np.ndarray, targets: np.ndarray | None, size: int | None, seed: int) -> np.ndarray:
+def subset(keys: np.ndarray, targets: np.ndarray, size: int | None, seed: int) -> np.ndarray:
     """The places, in order, of `size` rows drawn at random with the classes in proportion."""
     if size is None or size >= len(keys):
         return np.arange(len(keys))
-    targets = np.zeros(len(keys), int) if targets is None else targets
     classes = _by_class(np.random.default_rng(seed).permutation(np.lexsort((targets, keys))), targets)
     quotas = _quotas(np.array([len(members) for members in classes]), size)
     return np.sort(np.concatenate([members[:quota] for members, quota in zip(classes, quotas, strict=True)]))

@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
-from bertune.batch import Batch
-from bertune.data.corpus import Split
-from bertune.data.encoding import TextEncoder
+from bertune.data.encoding import NO_SPANS, TextEncoder, Tokens
+from bertune.data.splits import Split
 from bertune.storage import replacing
 from bertune.terminal import Bar
 
@@ -29,40 +27,38 @@ def _read(path: Path) -> list[pa.ChunkedArray]:
 
 
 class TokenizedSplit:
-    """Indexed by an array of rows, it gives their packed batch."""
+    """Indexed by a row, it gives the tokens of each of its texts."""
 
-    def __init__(self, split: Split, encoder: TextEncoder, max_length: int) -> None:
-        self.split, self.encoder, self.max_length = split, encoder, max_length
-        self.digest = split.digest()
-        path = cache_folder() / f"tokens-{CACHE_VERSION}-{encoder.digest()}-{self.digest}.arrow"
+    def __init__(self, split: Split, encoder: TextEncoder, spans: bool = False) -> None:
+        kind = "spans" if spans else "tokens"
+        path = cache_folder() / f"{kind}-{CACHE_VERSION}-{encoder.digest}-{split.digest}.arrow"
         try:
-            self._columns = _read(path)
+            columns = _read(path)
         except (FileNotFoundError, pa.ArrowInvalid):  # not there yet, or damaged
-            self._tokenize_to(path)
-            self._columns = _read(path)
-
-        specials = encoder.templates[len(self._columns)].specials
-        self.full_lengths = specials + sum(pc.list_value_length(column).to_numpy() for column in self._columns)
-        self.lengths = np.minimum(self.full_lengths, max_length)
-
-    def _tokenize_to(self, path: Path) -> None:
-        texts = self.split.texts()
-        schema = pa.schema(dict.fromkeys(self.split.source.column_names, pa.list_(pa.int32())))
-        with (
-            replacing(path) as draft,
-            pa.ipc.new_file(str(draft), schema) as writer,
-            closing(Bar("Tokenise", len(self))) as bar,
-        ):
-            while part := list(islice(texts, 1000)):
-                columns = zip(*self.encoder.tokenize(part), strict=True)
-                writer.write(pa.record_batch(list(columns), schema=schema))
-                bar.advance(len(part))
+            _tokenize_to(path, split, encoder, spans)
+            columns = _read(path)
+        self._ids, self._spans = columns[: split.source.num_columns], columns[split.source.num_columns :]
+        self.lengths = np.column_stack([pc.list_value_length(column).to_numpy() for column in self._ids])
 
     def __len__(self) -> int:
-        return len(self.split)
+        return len(self.lengths)
 
-    def __getitem__(self, rows: np.ndarray) -> Batch:
-        tokens = [[column[row].values.to_numpy() for column in self._columns] for row in rows]
-        batch = self.encoder.pack(tokens, rows, self.max_length)
-        targets = self.split.targets
-        return batch if targets is None else batch._replace(targets=torch.from_numpy(targets[rows]))
+    def __getitem__(self, row: int) -> list[Tokens]:
+        spans = [column[row].values.to_numpy().reshape(-1, 3) for column in self._spans] or [NO_SPANS] * len(self._ids)
+        return [Tokens(column[row].values.to_numpy(), part) for column, part in zip(self._ids, spans, strict=True)]
+
+
+def _tokenize_to(path: Path, split: Split, encoder: TextEncoder, spans: bool) -> None:
+    texts, names = split.texts(), split.source.column_names
+    schema = pa.schema(dict.fromkeys(names + [f"{name} spans" for name in names if spans], pa.list_(pa.int32())))
+    with (
+        replacing(path) as draft,
+        pa.ipc.new_file(str(draft), schema) as writer,
+        closing(Bar("Tokenise", len(split))) as bar,
+    ):
+        while part := list(islice(texts, 1000)):
+            columns = list(zip(*encoder.tokenize(part, spans), strict=True))
+            arrays = [[tokens.ids for tokens in column] for column in columns]
+            arrays += [[tokens.spans.ravel() for tokens in column] for column in columns if spans]
+            writer.write(pa.record_batch(arrays, schema=schema))
+            bar.advance(len(part))

@@ -1,96 +1,160 @@
-"""Predicting with a saved model."""
+"""Predicting with a saved model, a stock one or an export."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from bertune.config import PRECISIONS
-from bertune.data.labels import class_indices, tidy
-from bertune.data.rows import Text
-from bertune.data.sampling import scoring_batches
+from bertune.data.encoding import Text, TextEncoder
+from bertune.data.rows import Rows
 from bertune.errors import UserError
-from bertune.hardware import AUTOCAST_TYPES, choose_precision
-from bertune.inference.saved import find_model, load_model
-from bertune.nn.heads import Head
-from bertune.tasks.classification import Classification
+from bertune.inference.manifest import Manifest, find_model
+from bertune.inference.runtime import is_export, load_export
+from bertune.inference.scoring import Engine, Scoring
+from bertune.tasks.base import Record
+from bertune.tasks.examples import Examples, TokenList
 from bertune.terminal import Bar, quiet_libraries
 
-CHUNK = 4096  # texts tokenised and sorted at a time
+if TYPE_CHECKING:
+    from bertune.inference.engine import TorchEngine
+    from bertune.nn.heads import Head
+
+# Rows are tokenised and sorted a chunk at a time.
+CHUNK_ROWS, CHUNK_CHARACTERS = 4096, 2_000_000
 
 
-def load(path: str | os.PathLike[str], head: str | type[Head] | None = None, precision: str = "32") -> "Predictor":
-    """Open a run, or its `model/` folder.
+def load(
+    source: str | os.PathLike[str],
+    head: "str | type[Head] | None" = None,
+    precision: str | None = None,
+    windows: bool = False,
+    device: Any = None,
+) -> "Predictor":
+    """Open a run, its `model/`, an export, or any stock Hugging Face model by folder or Hub id.
 
-    `head` is needed only for a model trained with your own head class. `precision="auto"` is several times
-    faster on hardware with bf16, at the price of probabilities that move in the second or third decimal.
+    `head` is needed only for a model trained with your own head class. `precision` is by default that of the
+    run's own scoring. With `windows`, long texts are read whole, in overlapping windows, instead of being cut.
     """
-    return Predictor(find_model(Path(path).expanduser()), head, precision)
+    if precision is not None and precision not in PRECISIONS:
+        raise UserError(f"The precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    found = find_model(os.fspath(source))
+    engine: Engine
+    if isinstance(found, Path) and is_export(found):
+        engine, encoder, manifest = load_export(found)
+    else:
+        import torch  # an export has no need of it
+
+        from bertune.inference.engine import TorchEngine
+        from bertune.inference.saved import load_model, load_stock
+
+        with quiet_libraries():
+            network, tokenizer, manifest = load_model(found, head) if isinstance(found, Path) else load_stock(found)
+        device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        engine = TorchEngine(network.to(device), device, precision or manifest.precision)
+        encoder = TextEncoder.like(tokenizer, manifest.text)
+    if windows:
+        encoder.settings = replace(encoder.settings, truncation="windows")
+    return Predictor(engine, encoder, manifest)
 
 
 class Predictor:
-    """Cleans and truncates texts as training did, and answers in the order given."""
+    """Cleans and cuts texts as training did, and answers in the order given."""
 
-    def __init__(self, folder: Path, head: str | type[Head] | None, precision: str) -> None:
-        if precision not in PRECISIONS:
-            raise UserError(f"The precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
-        with quiet_libraries():
-            classifier, self.encoder, self.manifest = load_model(folder, head)
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.classifier = classifier.to(self.device)
-        self.task = Classification(self.manifest.labels)
-        self._half = AUTOCAST_TYPES[choose_precision(precision, self.device.type)]
+    def __init__(self, engine: Engine, encoder: TextEncoder, manifest: Manifest) -> None:
+        self.engine, self.encoder, self.manifest, self.task = engine, encoder, manifest, manifest.fitted_task
 
     @property
     def labels(self) -> list[str]:
-        return self.manifest.labels
+        return self.task.labels
 
-    def predict(self, texts: str | Iterable[str | Sequence[str]]) -> list[dict[str, Any]]:
-        """For each text or pair: its `text`, a `prediction`, and `probabilities` by label."""
+    def predict(self, texts: str | Iterable[Any], explain: bool = False) -> list[Record]:
+        """For each text or tuple of texts: those texts, a `prediction`, and what else the task gives."""
         inputs = self._inputs(texts)
-        answers = self.task.decode(self.probabilities(inputs, len(inputs)))
-        return [
-            dict(zip(("text", "text_pair"), text, strict=False)) | answer
-            for text, answer in zip(inputs, answers, strict=True)
-        ]
+        answers = self.answers(inputs, len(inputs), explain=explain)
+        return [self.task.fields(text) | answer for text, answer in zip(inputs, answers, strict=True)]
 
-    def evaluate(self, texts: Iterable[str | Sequence[str]], labels: Iterable[object]) -> dict[str, float]:
-        """Score the model. Labels are class names, or integers that count through them."""
-        inputs, names = self._inputs(texts), [tidy(label) for label in labels]
-        if not inputs or len(inputs) != len(names):
-            raise UserError(f"Expected one label for each text, but got {len(names)} for {len(inputs)}.")
-        targets = class_indices(names, self.labels, "labels", range(len(names)))
-        return self.task.score(self.probabilities(inputs, len(inputs)), torch.tensor(targets))
+    def evaluate(self, texts: Iterable[Any], labels: Iterable[object] | None = None) -> dict[str, float]:
+        """Score the model. Labels are as a file would hold them; a model that fills masks needs none."""
+        inputs = self._inputs(texts)
+        given = [True] * len(inputs) if self.task.SELF_SUPERVISED else [] if labels is None else list(labels)
+        if not inputs or len(inputs) != len(given):
+            raise UserError(f"Expected one label for each text, but got {len(given)} for {len(inputs)}.")
+        checked = self.task.labels_of(Rows.given(inputs, [self.task.read_label(label) for label in given]))
+        return self.task.score(self.scored(inputs, checked))
 
-    @torch.inference_mode()
-    def probabilities(self, texts: Iterable[Text], count: int) -> Tensor:
-        """[count, classes]"""
-        result, remaining = torch.empty(count, len(self.labels)), iter(texts)
-        max_length = self.manifest.text.max_length
-        with closing(Bar("Predict", count)) as bar:
-            for start in range(0, count, CHUNK):
-                tokens = self.encoder.tokenize(list(islice(remaining, CHUNK)))
-                lengths = np.array([min(sum(map(len, parts)) + 2, max_length) for parts in tokens])
-                for rows in scoring_batches(lengths, self.device):
-                    batch = self.encoder.pack([tokens[row] for row in rows], rows, max_length)
-                    with torch.autocast(self.device.type, self._half, enabled=self._half is not None):
-                        outputs = self.classifier(batch.moved(self.device))
-                    result[start + rows] = self.classifier.head.probabilities(outputs).cpu()
-                    bar.advance(len(rows), effort=lengths[rows].sum() / lengths.mean())
-        return result
+    def scored(self, texts: Iterable[Text], labels: Sequence[Any]) -> list[Record]:
+        """Each row's answer, with its label."""
+        answers = self.answers(texts, len(labels), labels)
+        return [{"label": label} | answer for label, answer in zip(labels, answers, strict=True)]
 
-    def _inputs(self, texts: str | Iterable[str | Sequence[str]]) -> list[Text]:
-        wanted = "a pair of strings" if self.manifest.pairs else "a string"
-        inputs = []
-        for place, text in enumerate([texts] if isinstance(texts, str) else texts):
-            parts = tuple(text) if isinstance(text, tuple | list) else (text,)
-            if len(parts) != 1 + self.manifest.pairs or not all(isinstance(part, str) for part in parts):
-                raise UserError(f"This model takes {wanted} at a time, but input {place} is {text!r:.80}.")
-            inputs.append(parts)
+    def answers(
+        self, texts: Iterable[Text], count: int, labels: Iterable[Any] | None = None, explain: bool = False
+    ) -> Iterator[Record]:
+        """Holds one chunk of rows at a time."""
+        with closing(Bar("Explain" if explain else "Predict", count)) as bar:
+            for chunk, chunk_labels in _chunks(texts, repeat(None) if labels is None else labels):
+                tokens = TokenList(self.task.tokenize(self.encoder, chunk, labels is not None))
+                examples = Examples(self.task, self.encoder, tokens, None if labels is None else chunk_labels)
+                scoring = Scoring(self.engine, examples)
+                scoring.run_all(None if explain else bar)
+                for text, answer in zip(chunk, scoring.answers(chunk), strict=True):
+                    if explain:
+                        answer["explanation"] = self.explain(text, answer)
+                        bar.advance(1)
+                    yield answer
+
+    def explain(self, text: Text, answer: Record) -> list[Record]:
+        engine = self._torch_engine("Explaining")
+        from bertune.inference.explanation import explanation
+
+        return explanation(engine, self.task, self.encoder, text, answer)
+
+    def embed(self, texts: str | Iterable[Any], tokens: bool = False) -> Any:
+        """The last layer's vectors: an array of each text's [CLS], or with `tokens` a list of [tokens, hidden] arrays.
+
+        Texts are cut to length. `bertune inspect` shows which token each vector is for.
+        """
+        engine, inputs = self._torch_engine("Embedding"), self._inputs(texts, (1, 2))
+        framing = self.task.framing(self.encoder, self.encoder.settings.max_length)
+        vectors: list[np.ndarray] = []
+        with closing(Bar("Embed", len(inputs))) as bar:
+            for chunk, _ in _chunks(inputs, repeat(None)):
+                sequences = [framing.frame([one.ids for one in row]) for row in self.encoder.tokenize(chunk)]
+                vectors += engine.states(sequences, cls_only=not tokens)
+                bar.advance(len(chunk))
+        return vectors if tokens else np.array(vectors, np.float32).reshape(-1, engine.network.model.config.hidden_size)
+
+    def _torch_engine(self, purpose: str) -> "TorchEngine":
+        if not hasattr(self.engine, "network"):
+            raise UserError(f"{purpose} needs the run itself: an export holds only what predicting takes.")
+        return self.engine  # type: ignore[return-value]
+
+    def _inputs(self, texts: str | Iterable[Any], counts: Sequence[int] = ()) -> list[Text]:
+        inputs = [self.task.text_from(given) for given in ([texts] if isinstance(texts, str) else texts)]
+        counts = counts or self.manifest.text_counts
+        count = len(inputs[0]) if inputs and len(inputs[0]) in counts else counts[0]
+        for place, parts in enumerate(inputs):
+            if len(parts) != count or not all(isinstance(part, str) for part in parts):
+                wanted = {1: "a string", 2: "a pair of strings"}.get(count, f"a tuple of {count} strings")
+                given = parts[0] if len(parts) == 1 else parts
+                raise UserError(f"This model takes {wanted} at a time, but input {place} is {given!r:.80}.")
         return inputs
+
+
+def _chunks(texts: Iterable[Text], labels: Iterable[Any]) -> Iterator[tuple[list[Text], list[Any]]]:
+    chunk, chunk_labels, size = [], [], 0
+    for text, label in zip(texts, labels, strict=False):
+        chunk.append(text)
+        chunk_labels.append(label)
+        size += sum(map(len, text))
+        if len(chunk) == CHUNK_ROWS or size >= CHUNK_CHARACTERS:
+            yield chunk, chunk_labels
+            chunk, chunk_labels, size = [], [], 0
+    if chunk:
+        yield chunk, chunk_labels

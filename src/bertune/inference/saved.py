@@ -1,126 +1,109 @@
 """The stored form of a model: a stock transformers folder, plus `bertune.json`. Plain data, no pickles."""
 
-import json
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from torch import Tensor
 
-from bertune.data.encoding import TextEncoder, TextSettings
-from bertune.data.files import Columns
+from bertune.data.encoding import TextSettings
 from bertune.errors import UserError, first_line
-from bertune.nn.classifier import Classifier, output_layer
-from bertune.nn.heads import Head, SoftmaxHead, build_head
-from bertune.nn.pretrained import load_pretrained
-from bertune.nn.stock_form import stock_form
-from bertune.storage import write_json
+from bertune.inference.manifest import Manifest
+from bertune.nn.assembly import stored_network
+from bertune.nn.heads import Head, build_head
+from bertune.nn.network import Network
+from bertune.nn.pooled import PooledNetwork
+from bertune.nn.pretrained import load_config, load_pretrained
 
-FORMAT_VERSION = 1
-MANIFEST = "bertune.json"
 OWN_HEAD_WEIGHTS = "head.safetensors"
+STOCK_TASKS = {
+    "ForSequenceClassification": "classification",
+    "ForTokenClassification": "tagging",
+    "ForQuestionAnswering": "qa",
+    "ForMaskedLM": "pretrain",
+}
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """What the stock files cannot say."""
-
-    task: str
-    labels: list[str]
-    head: str  # softmax, bce or custom
-    pooling: str
-    text: TextSettings
-    columns: Columns  # of the training table
-    head_class: str | None = None  # for messages only: it is never imported
-    head_options: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def pairs(self) -> bool:
-        return self.columns.text_pair is not None
-
-    def write(self, folder: Path) -> None:
-        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
-
-    @classmethod
-    def read(cls, folder: Path) -> "Manifest":
-        try:
-            fields = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-            if (version := fields.pop("format_version")) > FORMAT_VERSION:
-                raise UserError(
-                    f"{folder} is in format {version}, from a newer bertune; this one reads up to format "
-                    f"{FORMAT_VERSION}. Upgrade bertune."
-                )
-            return cls(**fields | {"text": TextSettings(**fields["text"]), "columns": Columns(**fields["columns"])})
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{folder / MANIFEST} is damaged: {first_line(error)}") from error
+class Loaded(NamedTuple):
+    network: Network
+    tokenizer: Any
+    manifest: Manifest
 
 
-def _above_encoder(classifier: Classifier) -> dict[str, Tensor]:
-    prefix = f"model.{classifier.model.base_model_prefix}."
-    return {name: value for name, value in classifier.state_dict().items() if not name.startswith(prefix)}
+def _above_encoder(network: Network) -> dict[str, Tensor]:
+    prefix = f"model.{network.model.base_model_prefix}."
+    return {name: value for name, value in network.state_dict().items() if not name.startswith(prefix)}
 
 
-def save_model(folder: Path, classifier: Classifier, tokenizer: Any, manifest: Manifest) -> None:
+def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifest, temperature: float = 1.0) -> None:
     if manifest.head == "custom":
-        classifier.model.base_model.save_pretrained(folder)
-        save_file(_above_encoder(classifier), folder / OWN_HEAD_WEIGHTS)
+        network.model.base_model.save_pretrained(folder)
+        save_file(_above_encoder(network), folder / OWN_HEAD_WEIGHTS)
     else:
-        with stock_form(classifier, manifest.labels) as model:
+        with network.stock_form(manifest.labels, temperature) as model:
             model.save_pretrained(folder)
     # Bring the stock tokenizer as close to ours as its settings allow.
     tokenizer.model_max_length = manifest.text.max_length
     side = "left" if manifest.text.truncation == "tail" else "right"
-    settings = {"split_special_tokens": True, "truncation_side": side}
+    settings = {"split_special_tokens": not manifest.fitted_task.SELF_SUPERVISED, "truncation_side": side}
     tokenizer.init_kwargs |= settings  # only these keys are saved, and with the attributes' values
     vars(tokenizer).update(settings)
     tokenizer.save_pretrained(folder)
     manifest.write(folder)
 
 
-def find_model(path: Path) -> Path:
-    """The model folder, given it or the run that holds it."""
-    for folder in (path / "model", path):
-        if (folder / MANIFEST).is_file():
-            return folder
-    if not path.exists():
-        raise UserError(f"{path} does not exist.")
-    raise UserError(f"{path} holds no bertune model: there is no {MANIFEST} in it or in its model/ folder.")
-
-
-def load_model(folder: Path, head: str | type[Head] | None) -> tuple[Classifier, TextEncoder, Manifest]:
+def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
     manifest = Manifest.read(folder)
-    custom, classes = manifest.head == "custom", len(manifest.labels)
+    custom, blueprint = manifest.head == "custom", manifest.fitted_task.blueprint()
     if custom and head is None:
         raise UserError(
             f"{folder} was trained with the head class {manifest.head_class}. Loading a model never runs code "
             "that it names, so name the class yourself: --head CLASS, or load(..., head=CLASS)."
         )
-    model, tokenizer, untrained = load_pretrained(str(folder), safetensors_only=True)
+    model, tokenizer, untrained = load_pretrained(str(folder), blueprint.stock_class, safetensors_only=True)
     if custom and head is not None:
-        options = manifest.head_options
-        classifier = Classifier(model, lambda width: build_head(head, width, classes, options), manifest.pooling)
-        _load_own_head(classifier, folder / OWN_HEAD_WEIGHTS)
-    else:
-        if untrained or model.config.num_labels != classes:
-            raise UserError(f"{folder} is damaged: it lacks the weights of a classifier for {classes} labels.")
-        _, output = output_layer(model)
-        classifier = Classifier(model, lambda _: _head_from(output))
-    return classifier.eval(), TextEncoder(tokenizer, manifest.text), manifest
+        arguments = blueprint.classes, manifest.head_options
+        network = PooledNetwork(
+            model, lambda output: build_head(head, output.in_features, *arguments), manifest.pooling
+        )
+        _load_own_head(network, folder / OWN_HEAD_WEIGHTS)
+        return Loaded(network.eval(), tokenizer, manifest)
+    if untrained or blueprint.classes not in (0, model.config.num_labels):
+        raise UserError(f"{folder} is damaged: its weights are not those of a model for {manifest.task}.")
+    return Loaded(stored_network(model, blueprint).eval(), tokenizer, manifest)
 
 
-def _head_from(output: nn.Linear) -> Head:
-    head = SoftmaxHead(output.in_features, output.out_features)
-    head.linear = output
-    return head
-
-
-def _load_own_head(classifier: Classifier, file: Path) -> None:
+def _load_own_head(network: Network, file: Path) -> None:
     try:
         weights = load_file(file)
-        if differing := weights.keys() ^ _above_encoder(classifier).keys():
+        if differing := weights.keys() ^ _above_encoder(network).keys():
             raise RuntimeError(f"only one of them has {min(differing)}")
-        classifier.load_state_dict(weights, strict=False)
+        network.load_state_dict(weights, strict=False)
     except (OSError, RuntimeError, SafetensorError) as error:
         raise UserError(f"{file} is damaged, or does not fit this head class: {first_line(error)}") from error
+
+
+def load_stock(name: str) -> Loaded:
+    """A model that bertune did not train. It treats texts as `pipeline(..., truncation=True)` does."""
+    config = load_config(name)
+    architecture = "".join(config.architectures or ())
+    if (task := next((task for end, task in STOCK_TASKS.items() if architecture.endswith(end)), None)) is None:
+        raise UserError(f"{name} has not been trained for a task. Fine-tune it first, with model.name={name}.")
+    if task == "classification" and config.problem_type == "regression":
+        task = "regression"
+    elif task == "classification" and (config.problem_type == "multi_label_classification" or config.num_labels == 1):
+        task = "multilabel"
+    labels = [config.id2label[index] for index in range(config.num_labels)]
+
+    def manifest(max_length: int) -> Manifest:
+        return Manifest(task, labels, "softmax", "pooler", TextSettings(False, max_length, "head"), None)
+
+    blueprint = manifest(0).fitted_task.blueprint()
+    model, tokenizer, untrained = load_pretrained(name, blueprint.stock_class)
+    network = stored_network(model, blueprint).eval()
+    if any(parameter.requires_grad for key, parameter in model.named_parameters() if key in untrained) or (
+        untrained and isinstance(network, PooledNetwork)
+    ):
+        raise UserError(f"{name} lacks some of its weights, such as {min(untrained)}.")
+    return Loaded(network, tokenizer, manifest(min(tokenizer.model_max_length, network.max_length or 512)))

@@ -47,8 +47,7 @@ def flash(batch: Batch) -> Attention:
 def padded(batch: Batch) -> Attention:
     """torch's own attention on a padded view, which runs on any device and in any precision."""
     index, real = batch.grid()
-    tokens = torch.arange(len(batch.ids), dtype=batch.bounds.dtype, device=index.device)
-    cells = torch.searchsorted(batch.bounds[1:], tokens, right=True) * index.shape[1] + batch.positions
+    cells = batch.sequence_of_token() * index.shape[1] + batch.positions
 
     def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
         q, k, v = (gather(x, index).transpose(1, 2) for x in (q, k, v))  # [B, heads, L, D]

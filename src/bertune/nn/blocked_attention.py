@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bertune.batch import group_by_length
 from bertune.nn.dropout import dropout_signs
+from bertune.sequences import group_by_length
 
 # Block widths are multiples of this. It suits the vector units and bounds the shapes that oneDNN compiles.
 WIDTH_STEP = 16

@@ -29,7 +29,6 @@ class Layer(NamedTuple):
 class Family:
     stack: Callable[[Any], nn.ModuleList]  # the base model's layers
     parts: Callable[[Any], Layer]
-    pool: Callable[[Any, Tensor], Tensor]  # from [CLS] states to what the stock output layer reads
 
 
 def _bert_parts(layer: Any) -> Layer:
@@ -52,18 +51,9 @@ def _distilbert_parts(layer: Any) -> Layer:
     )
 
 
-_BERT = Family(
-    attrgetter("encoder.layer"),
-    _bert_parts,
-    lambda model, cls: model.dropout(model.bert.pooler(cls[:, None])),
-)
-_ROBERTA = Family(attrgetter("encoder.layer"), _bert_parts, lambda model, cls: model.classifier(cls[:, None]))
-_DISTILBERT = Family(
-    attrgetter("transformer.layer"),
-    _distilbert_parts,
-    lambda model, cls: model.dropout(model.pre_classifier(cls).relu()),
-)
-_FAMILIES = {"bert": _BERT, "roberta": _ROBERTA, "xlm-roberta": _ROBERTA, "distilbert": _DISTILBERT}
+_BERT = Family(attrgetter("encoder.layer"), _bert_parts)
+_DISTILBERT = Family(attrgetter("transformer.layer"), _distilbert_parts)
+_FAMILIES = {"bert": _BERT, "roberta": _BERT, "xlm-roberta": _BERT, "distilbert": _DISTILBERT}
 
 
 def family_of(config: Any) -> Family | None:

@@ -1,13 +1,14 @@
-"""Heads turn pooled features into answers. A head owns its loss and its activation."""
+"""Heads turn a network's features into outputs. A head owns its loss and its activation."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bertune.batch import Batch
 from bertune.errors import UserError, first_line
 
 
@@ -25,9 +26,20 @@ class Head(nn.Module):
         """[B, classes], each row summing to 1."""
         return outputs.softmax(-1)
 
+    def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """One for each output."""
+        assert batch.targets is not None
+        return self.loss(outputs, batch.targets)
 
-class SoftmaxHead(Head):
-    """One logit a class, and cross-entropy."""
+    def activate(self, outputs: Tensor) -> Tensor:
+        """What the task reads its answers from."""
+        return self.probabilities(outputs)
+
+
+class LinearHead(Head):
+    """A head that a stock output layer can hold."""
+
+    PROBLEM_TYPE: str | None = "single_label_classification"  # tells the stock pipeline which activation to apply
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
@@ -38,12 +50,16 @@ class SoftmaxHead(Head):
     def forward(self, pooled: Tensor) -> Tensor:
         return self.linear(pooled)
 
-    def as_softmax(self) -> tuple[Tensor, Tensor]:
-        """The weight and bias of a linear layer whose softmax gives this head's probabilities."""
+    def as_stock(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of the stock output layer that gives this head's answers."""
         return self.linear.weight, self.linear.bias
 
 
-class BceHead(SoftmaxHead):
+class SoftmaxHead(LinearHead):
+    """One logit a class, and cross-entropy."""
+
+
+class BceHead(LinearHead):
     """One logit for the second of two classes, and binary cross-entropy."""
 
     def __init__(self, features: int, classes: int) -> None:
@@ -57,12 +73,98 @@ class BceHead(SoftmaxHead):
     def probabilities(self, outputs: Tensor) -> Tensor:
         return torch.cat([-outputs, outputs], dim=1).sigmoid()
 
-    def as_softmax(self) -> tuple[Tensor, Tensor]:
+    def as_stock(self) -> tuple[Tensor, Tensor]:
         # sigmoid(z) is the second entry of softmax(0, z).
         return F.pad(self.linear.weight, (0, 0, 1, 0)), F.pad(self.linear.bias, (1, 0))
 
 
-BUILT_IN_HEADS: dict[str, type[Head]] = {"softmax": SoftmaxHead, "bce": BceHead}
+class MultilabelHead(LinearHead):
+    """One logit a label. Each starts at its label's share of the rows, which the bias would take long to learn."""
+
+    PROBLEM_TYPE = "multi_label_classification"
+
+    def __init__(self, features: int, classes: int, shares: Sequence[float] = (0.5,)) -> None:
+        super().__init__(features, classes)
+        self.linear.bias.data += torch.tensor(shares).logit(eps=1e-4)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(outputs, targets, reduction="none").sum(1)
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+
+class RegressionHead(LinearHead):
+    """Squared error. It learns in standard deviations from the mean, so the labels' unit does not matter."""
+
+    PROBLEM_TYPE = "regression"
+
+    def __init__(self, features: int, classes: int, mean: float = 0.0, spread: float = 1.0) -> None:
+        super().__init__(features, 1)
+        self.mean, self.spread = mean, spread
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.linear(pooled) * self.spread + self.mean
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return ((outputs[:, 0] - targets) / self.spread).square()
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def as_stock(self) -> tuple[Tensor, Tensor]:
+        return self.linear.weight * self.spread, self.linear.bias * self.spread + self.mean
+
+
+class ContestHead(Head):
+    """The outputs of one example compete in a softmax, as do the tokens that might begin an answer.
+
+    Each column is a contest of its own, and the targets are 1 at its winner.
+    """
+
+    def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
+        assert batch.targets is not None
+        owners, empty = batch.owners[:, None].expand_as(outputs), outputs.new_zeros(len(batch.rows), outputs.shape[1])
+        highest = empty.scatter_reduce(0, owners, outputs.detach(), "amax", include_self=False)
+        shifted = outputs - highest.gather(0, owners)
+        totals = empty.scatter_add(0, owners, shifted.exp()).gather(0, owners)
+        return ((totals.log() - shifted) * batch.targets).mean(1)
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+
+class ChoiceHead(ContestHead, LinearHead):
+    """One logit for each candidate's sequence."""
+
+    PROBLEM_TYPE = None
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__(features, 1)
+
+
+class MaskedHead(Head):
+    """Cross-entropy over the vocabulary and, where two more logits follow, over whether the second text is next."""
+
+    def __init__(self, vocabulary: int) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        parts = enumerate(outputs.split(self.vocabulary, -1))
+        return torch.stack([F.cross_entropy(part, targets[:, i], reduction="none") for i, part in parts]).sum(0)
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return torch.cat([part.log_softmax(-1) for part in outputs.split(self.vocabulary, -1)], -1)
+
+
+LINEAR_HEADS: dict[str, type[LinearHead]] = {
+    "softmax": SoftmaxHead,
+    "bce": BceHead,
+    "multilabel": MultilabelHead,
+    "regression": RegressionHead,
+    "choice": ChoiceHead,
+}
 
 
 def build_head(kind: str | type[Head], features: int, classes: int, options: Mapping[str, Any]) -> Head:

@@ -17,21 +17,21 @@ def encode(model: Any, family: Family, batch: Batch, cls_only: bool) -> Tensor:
     attend = attention_for(batch, heads, model.config.hidden_size // heads)
     *layers, last = map(family.parts, family.stack(model.base_model))
 
-    hidden = _embed(model, batch)
+    hidden = embed(model, batch.ids, batch.segments, batch.positions)
     for layer in layers:
-        hidden = _after_attention(layer, hidden, _context(layer, hidden, heads, attend))
+        hidden = after_attention(layer, hidden, _context(layer, hidden, heads, attend))
     if cls_only:
         cls = gather(hidden, batch.bounds[:-1])
-        return _after_attention(last, cls, _cls_context(last, cls, hidden, heads, batch))
-    return _after_attention(last, hidden, _context(last, hidden, heads, attend))
+        return after_attention(last, cls, _cls_context(last, cls, hidden, heads, batch))
+    return after_attention(last, hidden, _context(last, hidden, heads, attend))
 
 
-def _embed(model: Any, batch: Batch) -> Tensor:
+def embed(model: Any, ids: Tensor, segments: Tensor, positions: Tensor) -> Tensor:
     embeddings = model.base_model.embeddings
-    hidden = embeddings.word_embeddings(batch.ids)
+    hidden = embeddings.word_embeddings(ids)
     if hasattr(embeddings, "token_type_embeddings"):
-        hidden = hidden + embeddings.token_type_embeddings(batch.segments)
-    hidden = hidden + embeddings.position_embeddings(batch.positions + first_position(model))
+        hidden = hidden + embeddings.token_type_embeddings(segments)
+    hidden = hidden + embeddings.position_embeddings(positions + first_position(model))
     return dropout(embeddings.LayerNorm(hidden), _rate(embeddings.dropout))
 
 
@@ -60,7 +60,7 @@ def _cls_context(layer: Layer, cls: Tensor, hidden: Tensor, heads: int, batch: B
     return context.flatten(1)
 
 
-def _after_attention(layer: Layer, hidden: Tensor, context: Tensor) -> Tensor:
+def after_attention(layer: Layer, hidden: Tensor, context: Tensor) -> Tensor:
     hidden = layer.merge_norm(dropout_add(layer.merge(context), hidden, _rate(layer.merge_dropout)))
     update = layer.contract(layer.activation(layer.expand(hidden)))
     return layer.contract_norm(dropout_add(update, hidden, _rate(layer.contract_dropout)))

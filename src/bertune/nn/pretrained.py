@@ -1,17 +1,15 @@
 """Loading a model and its tokenizer from the Hub or from a folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+import transformers
+from transformers import AutoConfig, AutoTokenizer
 
-from bertune.config import HeadConfig, ModelConfig
 from bertune.errors import UserError, first_line
-from bertune.nn.classifier import Classifier, task_modules
-from bertune.nn.heads import BUILT_IN_HEADS, build_head
-from bertune.nn.stock_form import is_pass_through
 
 
 class Pretrained(NamedTuple):
@@ -20,51 +18,56 @@ class Pretrained(NamedTuple):
     untrained: set[str]  # parameters that the files lack, which start at random
 
 
-def load_pretrained(name: str, safetensors_only: bool = False) -> Pretrained:
-    """Weights come in fp32 whatever their stored type: in half precision small updates round away."""
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     try:
-        model, report = AutoModelForSequenceClassification.from_pretrained(
-            name,
-            dtype=torch.float32,
-            output_loading_info=True,
-            use_safetensors=safetensors_only or None,
-            trust_remote_code=False,
-            attn_implementation=None,  # over the folder's own choice, which can name a kernel to download and run
-        )
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        yield
     except Exception as error:  # transformers, the Hub client and safetensors share no base class
         if Path(name).is_dir():
             raise UserError(f"{name} is damaged or is not a model folder: {first_line(error)}") from error
         raise UserError(
             f"Cannot load the model {name}: there is no such folder, and the Hugging Face Hub did not provide "
-            f"it ({first_line(error)}). Check the name and the connection, or set model.name=FOLDER."
+            f"it ({first_line(error)}). Check the name and the connection, or name a local copy."
         ) from error
+
+
+def load_config(name: str) -> Any:
+    with _loading(name):
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def load_tokenizer(name: str) -> Any:
+    with _loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"{name} has no usable tokenizer: it needs a tokenizer.json or a vocabulary file.")
+    return tokenizer
+
+
+def load_pretrained(name: str, stock_class: str, weights: bool = True, safetensors_only: bool = False) -> Pretrained:
+    """The model in transformers' `AutoModelFor<stock_class>`; without `weights`, only its shape.
+
+    Weights come in fp32 whatever their stored type: in half precision small updates round away.
+    """
+    config, tokenizer = load_config(name), load_tokenizer(name)
+    if getattr(config, "pad_token_id", None) is None or tokenizer.padding_side != "right":
+        raise UserError(f"{name} does not pad texts on the right. bertune fine-tunes encoders such as BERT.")
+    if stock_class == "MaskedLM" and config.model_type == "bert":
+        stock_class = "PreTraining"  # the same, but it keeps the pooler, which later fine-tuning starts from
+    auto = getattr(transformers, f"AutoModelFor{stock_class}")
+    if type(config) not in auto._model_mapping:
+        raise UserError(f"{name} is a {config.model_type}, for which transformers has no {auto.__name__}.")
+    # Not the folder's own choice of attention, which can name a kernel to download and run.
+    options = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": None}
+    with _loading(name):
+        if not weights:
+            return Pretrained(auto.from_config(config, **options), tokenizer, set())
+        model, report = auto.from_pretrained(
+            name, config=config, output_loading_info=True, use_safetensors=safetensors_only or None, **options
+        )
 
     untrained = set(report["missing_keys"])
     lost = sorted(key for key in untrained if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key)
     if lost:
         raise UserError(f"{name} is damaged: it lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"{name} has no usable tokenizer: it needs a tokenizer.json or a vocabulary file.")
-    if model.config.pad_token_id is None or tokenizer.padding_side != "right":
-        raise UserError(f"{name} does not pad texts on the right. bertune fine-tunes encoders such as BERT.")
     return Pretrained(model, tokenizer, untrained)
-
-
-def start_classifier(pretrained: Pretrained, settings: ModelConfig, head: HeadConfig, classes: int) -> Classifier:
-    """The network to fine-tune. Its head is always new, whatever the checkpoint was trained for."""
-    model, _, untrained = pretrained
-    if model.config.model_type == "bert" and is_pass_through(model.bert.pooler):
-        nn.init.normal_(model.bert.pooler.dense.weight, std=model.config.initializer_range)
-        untrained = untrained | {"bert.pooler.dense.weight", "bert.pooler.dense.bias"}
-    for _, module in task_modules(model):
-        if isinstance(module, nn.Dropout) and head.dropout is not None:
-            module.p = head.dropout
-
-    kind = head._target_ or BUILT_IN_HEADS[head.name]
-    classifier = Classifier(model, lambda width: build_head(kind, width, classes, head.options), head.pooling)
-    classifier.freeze(settings.freeze)
-    for name, parameter in model.named_parameters():
-        if name in untrained and head.pooling == "pooler":  # a frozen random pooler would only scramble
-            parameter.requires_grad_(True)
-    return classifier.train()  # transformers returns models in eval mode, and Lightning would keep it

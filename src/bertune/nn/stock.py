@@ -1,31 +1,57 @@
-"""Any other architecture, through its own forward pass on padded groups of like length."""
+"""Running transformers' own forward passes: a whole model's, or only the part above its encoder."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from bertune.batch import Batch, group_by_length
+from bertune.batch import Batch
+from bertune.sequences import group_by_length
 
 GROUP_WASTE = 128  # padding tokens worth about one more pass
 
 
-def stock_forward(model: Any, batch: Batch) -> Tensor:
-    """What the model returns as logits, in the batch's order."""
+def takes_segments(config: Any) -> bool:
+    return getattr(config, "type_vocab_size", 0) > 1
+
+
+def stock_forward(
+    forward: Callable[[dict[str, Tensor]], Tensor], config: Any, batch: Batch, per_token: bool = False
+) -> Tensor:
+    """Run `forward` on padded groups of like length. Gives [B, ...] in the batch's order, or `per_token` [T, ...]."""
     index, real = batch.grid()
-    inputs = {
-        "input_ids": batch.ids[index].masked_fill(~real, model.config.pad_token_id),
-        "attention_mask": real.long(),
-    }
-    if getattr(model.config, "type_vocab_size", 0) > 1:
+    inputs = {"input_ids": batch.ids[index].masked_fill(~real, config.pad_token_id), "attention_mask": real.long()}
+    if takes_segments(config):
         inputs["token_type_ids"] = batch.segments[index] * real
 
     if not index.is_cpu:  # on a GPU one pass is the cheapest, and picking rows would make the host wait
-        return model(**inputs).logits
+        outputs = forward(inputs)
+        return outputs[batch.sequence_of_token(), batch.positions] if per_token else outputs
 
-    groups = group_by_length(batch.lengths, GROUP_WASTE, size=index.numel())
-    outputs = [
-        model(**{name: x[group, : batch.lengths[group[0]]] for name, x in inputs.items()}).logits for group in groups
-    ]
-    return torch.cat(outputs)[np.argsort(np.concatenate(groups))]
+    rows = {}
+    for group in group_by_length(batch.lengths, GROUP_WASTE, size=index.numel()):
+        outputs = forward({name: x[group, : batch.lengths[group[0]]] for name, x in inputs.items()})
+        rows |= dict(zip(group, outputs.unbind(), strict=True))
+    return torch.cat([rows[i][:length] if per_token else rows[i][None] for i, length in enumerate(batch.lengths)])
+
+
+class _Encoded(nn.Module):
+    """Stands in for an encoder whose work is done: its `inputs_embeds` are its last hidden states."""
+
+    def __init__(self, pooler: nn.Module | None) -> None:
+        super().__init__()
+        self.pooler = pooler
+
+    def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> Any:
+        pooled = None if self.pooler is None else self.pooler(inputs_embeds)
+        return BaseModelOutputWithPooling(last_hidden_state=inputs_embeds, pooler_output=pooled)
+
+
+def above_encoder(model: Any) -> Any:
+    """A view of `model`, on the same weights, that takes the encoder's output as its `inputs_embeds`."""
+    view = copy.copy(model)
+    view._modules = model._modules | {model.base_model_prefix: _Encoded(getattr(model.base_model, "pooler", None))}
+    return view

@@ -1,58 +1,175 @@
 """One label for each text or pair."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
-import torch
-from torch import Tensor
+import numpy as np
+
+from bertune.config import Blueprint, Config
+from bertune.data.encoding import Text, TextEncoder, Tokens
+from bertune.data.labels import class_names, index_notes, namer
+from bertune.data.rows import Rows, list_rows
+from bertune.errors import UserError
+from bertune.tasks.base import Metric, Piece, Record, Task
+from bertune.tasks.calibration import fit_temperature
+from bertune.tasks.maths import log, pooled, softmax
+
+
+def accuracy_interval(accuracy: float, rows: int) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    z = 1.96
+    centre = accuracy + z * z / (2 * rows)
+    spread = z * math.sqrt(accuracy * (1 - accuracy) / rows + z * z / (4 * rows * rows))
+    return (centre - spread) / (1 + z * z / rows), (centre + spread) / (1 + z * z / rows)
 
 
 @dataclass(frozen=True)
-class Classification:
-    labels: Sequence[str]
+class Classification(Task):
+    NAME = "classification"
+    # Those that are per class are macro averages, also for two classes.
+    METRICS: ClassVar = {
+        "accuracy": Metric("accuracy"),
+        "majority_accuracy": Metric("  majority class", 0),
+        "f1": Metric("macro f1"),
+        "precision": Metric("macro precision"),
+        "recall": Metric("macro recall"),
+        "mcc": Metric("mcc"),
+        "auroc": Metric("auroc"),
+        "loss": Metric("loss", -1),
+    }
+    HEADLINES = ("accuracy", "f1")
+    VIEWS = ("confusion", "classes", "calibration")
+    GRADE = "accuracy"
 
-    # The metrics that can pick the best model, each with 1 if higher is better and -1 if lower is.
-    MONITORS = {"accuracy": 1, "f1": 1, "precision": 1, "recall": 1, "mcc": 1, "auroc": 1, "loss": -1}  # noqa: RUF012
-    DEFAULT_MONITOR = "accuracy"
+    @classmethod
+    def check(cls, config: Config) -> None:
+        """Every setting of the head applies."""
 
-    def decode(self, probabilities: Tensor) -> list[dict[str, Any]]:
+    def default_monitor(self, config: Config) -> str:
+        """People's own data is often unbalanced, and accuracy would favour a model that ignores a rare class."""
+        return self.HEADLINES[-1 if config.data.name == "file" else 0]
+
+    @classmethod
+    def fit(cls, rows: Rows, config: Config) -> Self:
+        declared = config.data.labels or rows.table.declared_classes(rows.columns.label)
+        return cls(declared or class_names(rows.usable_labels, rows.table.origin))
+
+    def labels_of(self, rows: Rows) -> list[str]:
+        return rows.convert_labels(namer(rows.usable_labels, self.labels))
+
+    def label_notes(self, rows: Rows) -> list[str]:
+        return index_notes(rows.usable_labels, self.labels, rows.table.origin)
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    def strata(self, labels: Any) -> np.ndarray:
+        return np.array([self._index[label] for label in labels])
+
+    def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
+        classes = self.strata(labels)
+        if classes.min() == classes.max():
+            raise UserError(
+                f"Every training row of {origin} has the label {labels[0]!r}. Training needs two classes or more."
+            )
+        if not (lone := np.bincount(classes)[classes] == 1).any():
+            return []
         return [
-            {"prediction": self.labels[best], "probabilities": dict(zip(self.labels, row, strict=True))}
-            for best, row in zip(probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True)
+            f"{origin}: only one row has the label {labels[lone][0]!r}. Check the rows whose label "
+            f"occurs once, for a typo or a footer ({list_rows(numbers[lone])})."
         ]
 
-    def score(self, probabilities: Tensor, targets: Tensor) -> dict[str, float]:
-        """Metrics over a whole split. Those that are per class are macro averages, also for two classes."""
-        # Imported here because it takes a second, and predicting has no use for it.
+    def blueprint(self) -> Blueprint:
+        return Blueprint("SequenceClassification", "softmax", len(self.labels))
+
+    def target(self, label: str) -> np.ndarray:
+        return np.array(self._index[label])
+
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+        if len(pieces) == 1:
+            return self._answer(pieces[0].outputs[0])
+        # Windows pool their logits, so that a sure one outweighs several that say little.
+        return self._answer(softmax(pooled([Piece(sequence, log(outputs)) for sequence, outputs in pieces])))
+
+    def _answer(self, probabilities: np.ndarray) -> Record:
+        by_label = dict(zip(self.labels, probabilities.tolist(), strict=True))
+        return {"prediction": self.labels[probabilities.argmax()], "probabilities": by_label}
+
+    def specimen(self) -> Record:
+        return self._answer(np.ones(len(self.labels)))
+
+    def margin(self, answer: Record) -> float:
+        *_, second, first = sorted([0.0, *answer["probabilities"].values()])
+        return math.log(first / second) if second else math.inf
+
+    def focus(self, answer: Record) -> np.ndarray | None:
+        """The predicted class's logit, less those of its rivals by their probabilities."""
+        mix = -np.array(list(answer["probabilities"].values())) - 1e-12
+        mix[self._index[answer["prediction"]]] = 0
+        return mix / -mix.sum() + (mix == 0)
+
+    def _probabilities(self, records: Sequence[Record]) -> np.ndarray:
+        return np.array([list(record["probabilities"].values()) for record in records])
+
+    def calibrated(self, records: list[Record]) -> tuple[float, list[Record]]:
+        logits = log(self._probabilities(records))
+        temperature = fit_temperature(logits, self.strata(record["label"] for record in records))
+        if temperature == 1:
+            return 1.0, records
+        scaled = softmax(logits / temperature)
+        return temperature, [record | self._answer(row) for record, row in zip(records, scaled, strict=True)]
+
+    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
+        import torch
+
+        probabilities = self._probabilities(records)
+        targets = self.strata(record["label"] for record in records)
+        return tuple(map(torch.from_numpy, (probabilities.argmax(1), targets, probabilities)))
+
+    def measures(self) -> dict[str, Callable[..., Any]]:
         from torchmetrics.functional import classification as metrics
 
         classes = len(self.labels)
-        predicted = probabilities.argmax(1)
-        answers = (predicted, targets, classes)
-        likelihoods = probabilities.gather(1, targets[:, None]).clamp(min=torch.finfo(torch.float32).tiny)
-        counts = targets.bincount(minlength=classes)
-        varied = len(predicted.unique()) > 1 and len(targets.unique()) > 1
-        scores = {
-            "accuracy": metrics.multiclass_accuracy(*answers, average="micro"),
-            "f1": metrics.multiclass_f1_score(*answers, average="macro"),
-            "precision": metrics.multiclass_precision(*answers, average="macro"),
-            "recall": metrics.multiclass_recall(*answers, average="macro"),
-            # Undefined, and so 0, where either side has one class. torchmetrics invents a value there.
-            "mcc": metrics.multiclass_matthews_corrcoef(*answers) if varied else torch.zeros(()),
-            "loss": -likelihoods.log().mean(),
-            "majority_accuracy": counts.max() / len(targets),
-        }
-        if len(present := counts.nonzero()[:, 0]) > 1:  # a class with no rows has no curve
-            curves = [metrics.binary_auroc(probabilities[:, k], targets == k) for k in present]
-            scores["auroc"] = torch.stack(curves).mean()
-        return {name: round(float(value), 6) for name, value in scores.items()}
 
-    def warnings(self, probabilities: Tensor, targets: Tensor) -> list[str]:
-        predicted = probabilities.argmax(1).unique()
-        if len(predicted) > 1 or len(targets.unique()) == 1:
-            return []
-        return [
-            f"The model answers {self.labels[int(predicted)]!r} for every validation text. It has collapsed "
-            "or not learnt yet: try a lower optim.lr, more steps or another seed."
-        ]
+        def counted(metric: Callable[..., Any], average: str = "macro") -> Callable[..., Any]:
+            return lambda predicted, true, _: metric(predicted, true, classes, average, validate_args=False)
+
+        def mcc(predicted: Any, true: Any, _: Any) -> Any:
+            # Undefined, and so 0, where either side has one class. torchmetrics invents a value there.
+            varied = len(predicted.unique()) > 1 and len(true.unique()) > 1
+            return metrics.multiclass_matthews_corrcoef(predicted, true, classes) if varied else 0
+
+        def auroc(_: Any, true: Any, probabilities: Any) -> Any:
+            if len(present := true.unique()) == 1:  # a class with no rows has no curve
+                return np.nan
+            return np.mean([metrics.binary_auroc(probabilities[:, k], true == k) for k in present])
+
+        return {
+            "accuracy": counted(metrics.multiclass_accuracy, "micro"),
+            "f1": counted(metrics.multiclass_f1_score),
+            "precision": counted(metrics.multiclass_precision),
+            "recall": counted(metrics.multiclass_recall),
+            "mcc": mcc,
+            "auroc": auroc,
+            "loss": lambda _, true, probabilities: -log(probabilities.gather(1, true[:, None]).numpy()).mean(),
+            "majority_accuracy": lambda _, true, __: true.bincount().max() / len(true),
+        }
+
+    def exact_intervals(self, scores: dict[str, float], rows: int) -> dict[str, tuple[float, float]]:
+        return {"accuracy": accuracy_interval(scores["accuracy"], rows)}
+
+    def grade(self, record: Record) -> float:
+        return float(record["prediction"] == record["label"])
+
+    def blunder(self, record: Record) -> float:
+        return (1 - self.grade(record)) * record["probabilities"][record["prediction"]]
+
+    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
+        return {(record["label"],)}, {(record["prediction"],)}
+
+    def confidence(self, answer: Record) -> float | None:
+        return answer["probabilities"][answer["prediction"]]

@@ -2,18 +2,16 @@
 
 import statistics
 import time
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from lightning import Callback, Trainer
 
-from bertune.batch import Batch
-from bertune.config import TrainerConfig
 from bertune.hardware import wait_for
 from bertune.training.datamodule import TextData
 from bertune.training.meter import Meter
-from bertune.training.optimizer import Schedule, batches_per_epoch
+from bertune.training.optimizer import Schedule
+from bertune.training.team import leaders
 
 WARM_UP_STEPS = 2  # the first allocates the optimiser's state, the second settles the allocator
 TOLERANCE = 0.08
@@ -22,10 +20,9 @@ TOLERANCE = 0.08
 class Work:
     """Converts between steps and tokens. Time goes by tokens, so a few unusual batches do not mislead it."""
 
-    def __init__(self, data: TextData, trainer: TrainerConfig) -> None:
-        batches = islice(data.batches, batches_per_epoch(trainer, len(data.batches)))
-        tokens = np.array([data.splits["train"].lengths[rows].sum() for rows in batches])
-        per_step = np.add.reduceat(tokens, np.arange(0, len(tokens), trainer.accumulate_grad_batches))
+    def __init__(self, data: TextData) -> None:
+        tokens = np.array([data.train.lengths[chosen].sum() for chosen in data.batches])
+        per_step = np.add.reduceat(tokens, np.arange(0, len(tokens), data.accumulate))
         self._before = np.concatenate([[0], per_step.cumsum()])  # the first epoch stands for the others
         self._epoch = len(per_step)
 
@@ -52,8 +49,8 @@ class SpeedProbe(Callback):
         """The median, because early steps now and then stall while the heap grows."""
         return statistics.median(self._rates)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, index: int) -> None:
-        self._tokens += len(batch.ids)
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        self._tokens += batch.whole.tokens
         if trainer.global_step == self._step:  # still accumulating
             return
         wait_for(module.device)
@@ -62,7 +59,7 @@ class SpeedProbe(Callback):
             self.seconds += now - self._step_began
             self._rates.append(self._tokens / (now - self._step_began))
         self._tokens, self._step, self._step_began = 0, trainer.global_step, now
-        trainer.should_stop = self.seconds >= self.allowance and len(self._rates) >= 3
+        trainer.should_stop = leaders(self.seconds >= self.allowance and len(self._rates) >= 3)
 
 
 class KeepToBudget(Callback):
@@ -72,7 +69,7 @@ class KeepToBudget(Callback):
         self.budget, self.schedule, self.work, self.meter = budget, schedule, work, meter
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        spent, step, planned = self.meter.seconds, trainer.global_step, self.schedule.steps
+        spent, step, planned = leaders(self.meter.seconds), trainer.global_step, self.schedule.steps
         if spent < self.budget / 4 or step == 0:
             return
         rate = self.work.tokens_in(step) / spent

@@ -9,10 +9,11 @@ from lightning import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from bertune import terminal
-from bertune.errors import UserError, first_line
+from bertune.errors import Interrupted, UserError, first_line
 from bertune.storage import replacing
 from bertune.training.meter import Meter
 from bertune.training.stopping import StopRequests
+from bertune.training.team import gather
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
@@ -58,16 +59,20 @@ class Checkpoints(Callback):
             self._save_if_due(trainer)
 
     def _save_if_due(self, trainer: Any) -> None:
-        stopping = self.stop.received is not None
-        if self._gradients_pending or not (stopping or time.monotonic() - self._last >= self.seconds):
+        if self._gradients_pending:
             return
-        if stopping:
+        signals, due = zip(*gather((self.stop.received, time.monotonic() - self._last >= self.seconds)), strict=True)
+        stopping = next(filter(None, signals), None)  # a signal to any rank stops them all, at this same batch
+        if not (stopping or due[0]):
+            return
+        if stopping and trainer.is_global_zero:
             terminal.note("Saving first. Press Ctrl-C again to stop without saving.", "Stopping")
         self.meter.pause(trainer)
         trainer.lightning_module.check_finite()
         trainer.save_checkpoint(self.path, weights_only=False)
         self._last = time.monotonic()
-        self.stop.raise_if_received()
+        if stopping:
+            raise Interrupted(stopping)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """Wind Lightning's counters back to before the coming batch, or to the start of this validation."""

@@ -6,7 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,45 +16,78 @@ from safetensors import SafetensorError
 
 from bertune import terminal
 from bertune.config import Config
-from bertune.errors import Interrupted, UserError, first_line
+from bertune.errors import Interrupted, Pruned, UserError, first_line
+from bertune.runs import Run
 from bertune.training import loop
+from bertune.training.conclusion import conclude
+from bertune.training.corpus import Corpus, load_corpus
 from bertune.training.preparation import Prepared, prepare
-from bertune.training.run import Run
+from bertune.training.processes import local_ranks
 from bertune.training.stopping import StopRequests
-from bertune.training.summary import short_path, show_plan, show_result
+from bertune.training.summary import show_plan, show_result
 from bertune.training.tracking import tracking
 
 
-def fit(config: Config, run: Run, callbacks: Sequence[Callback] = (), resuming: bool = False) -> None:
-    if not resuming:
-        run.check_unused()
-    stop = StopRequests()
+@dataclass
+class Order:
+    """What to run, and where."""
+
+    config: Config
+    run: Run
+    overrides: list[str] = field(default_factory=list)  # as the user would repeat it
+    sweep: dict[str, str] | None = None  # for a job of a sweep: the sweep's `name`, and the job's `key` in it
+    callbacks: Sequence[Callback] = ()
+    watchers: Sequence[Callback] = ()  # callbacks for the leading rank alone
+
+    def origin(self) -> dict[str, Any]:
+        return {"overrides": self.overrides, "sweep": self.sweep}
+
+
+def fit(order: Order, resuming: bool = False) -> None:
+    """A job of a sweep leaves the test split unscored."""
+    config, run, stop = order.config, order.run, StopRequests()
     with terminal.quiet_libraries(), stop.listening(), _advice(run):
         job = prepare(config)
+        trained = resuming and "train_steps" in run.result
+        if not job.placement.leads:  # started by torchrun or srun, or by hand on another node
+            if not trained:
+                with local_ranks(job.placement, config, order.callbacks):
+                    loop.train(job, None, stop, [], order.callbacks)
+            return
+        if not resuming:
+            run.check_unused()
         with run.locked():
             if resuming:
-                _check_same_data(run, job)
+                check_same_data(run, job.data.corpus)
                 run.update(status="running", error=None)
             else:
-                run.create(**_description(config, job))
-            show_plan(config, job.classifier, job.data, job.hardware)
-            with _recording_failure(run), tracking(config, run) as loggers:
-                if "train_steps" not in run.result:
-                    loop.train(config, job, run, stop, loggers, callbacks)
+                run.create(**order.origin(), **_description(job))
+            show_plan(job)
+            with _recording_failure(run), tracking(config, run, job.data.corpus.task) as loggers:
+                if not trained:
+                    with local_ranks(job.placement, config, order.callbacks):
+                        loop.train(job, run, stop, loggers, [*order.callbacks, *order.watchers])
                 shutil.rmtree(run.checkpoint.parent, ignore_errors=True)
                 stop.deferring = False
                 stop.raise_if_received()
-                if "test" in job.data.splits:
-                    gc.collect()  # Lightning's objects refer to each other, and hold the optimiser's state
-                    loop.test(config, job, run)
-                run.update(status="finished")
+                gc.collect()  # Lightning's objects refer to each other, and hold the optimiser's state
+                conclude(config, job.data.corpus, run, test=order.sweep is None, device=job.placement.device)
                 show_result(run)
 
 
-def _description(config: Config, job: Prepared) -> dict[str, Any]:
-    corpus, settings = job.data.corpus, asdict(config)
+def score_on_test(config: Config, run: Run) -> None:
+    """For the winner of a sweep."""
+    with terminal.quiet_libraries(), _advice(run), run.locked():
+        corpus = load_corpus(config)
+        check_same_data(run, corpus)
+        conclude(config, corpus, run, test=True, device="cpu" if config.trainer.accelerator == "cpu" else None)
+
+
+def _description(job: Prepared) -> dict[str, Any]:
+    corpus, config, settings = job.data.corpus, job.config, asdict(job.config)
     # Stored so that the run can be resumed from any working directory.
     settings["data"] |= {"source": None if config.data.train or config.data.name == "sample" else corpus.source}
+    settings["model"] |= {"extra_tokens": config.model.extra_words() or None}
     for section, key in [
         ("model", "name"),
         *(("data", key) for key in ("source", "train", "validation", "test")),
@@ -65,22 +98,23 @@ def _description(config: Config, job: Prepared) -> dict[str, Any]:
     return {
         "monitor": job.monitor,
         "data": {
-            "fingerprint": job.data.fingerprint(),
-            "labels": corpus.labels,
+            "fingerprint": corpus.fingerprint,
+            "validation_fingerprint": corpus.splits["validation"].fingerprint,
+            "labels": corpus.task.labels,
             "rows": {name: len(split) for name, split in corpus.splits.items()},
             "notes": corpus.notes,
         },
-        "hardware": job.hardware,
+        "hardware": job.placement.describe(),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
         "config": settings,
     }
 
 
-def _check_same_data(run: Run, job: Prepared) -> None:
-    if job.data.fingerprint() != run.result["data"]["fingerprint"]:
+def check_same_data(run: Run, corpus: Corpus) -> None:
+    if corpus.fingerprint != run.result["data"]["fingerprint"]:
         raise UserError(
-            f"The data in {job.data.corpus.source} has changed since this run began, so the run cannot "
-            "continue. Restore the data, or start a new run."
+            f"The data in {corpus.source} has changed since this run began, so the run cannot "
+            "continue. Restore the data, or start anew in another folder."
         )
 
 
@@ -88,9 +122,15 @@ def _check_same_data(run: Run, job: Prepared) -> None:
 def _recording_failure(run: Run) -> Iterator[None]:
     try:
         yield
+    except Pruned:
+        run.update(status="pruned")
+        for folder in (run.checkpoint.parent, run.model):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
     except Interrupted:
         run.update(status="interrupted")
-        terminal.note(f"To continue: {_resume_command(run)}", "Stopped")
+        if not run.result.get("sweep"):
+            terminal.note(f"To continue: {_resume_command(run)}", "Stopped")
         raise
     except Exception as error:
         with suppress(OSError):  # the disk may be what failed
@@ -106,8 +146,9 @@ def _advice(run: Run) -> Iterator[None]:
     except (OSError, RuntimeError, MemoryError, SafetensorError) as error:
         text = f"{error!r} {error.__context__!r}".lower()
         if any(sign in text for sign in ("no space left", "quota exceeded", "file too large")):
-            saved = (run.path / "result.json").exists()
-            after = f"what was saved before is whole. Then: {_resume_command(run)}" if saved else "then start again."
+            after = (
+                f"what was saved before is whole. Then: {_resume_command(run)}" if run.exists else "then start again."
+            )
             raise UserError(f"The disk is full. Free some space; {after}") from error
         if any(sign in text for sign in ("out of memory", "allocate memory", "memoryerror")):
             raise UserError(
@@ -118,4 +159,4 @@ def _advice(run: Run) -> Iterator[None]:
 
 
 def _resume_command(run: Run) -> str:
-    return f"bertune resume {shlex.quote(short_path(run))}"
+    return f"bertune resume {shlex.quote(run.short_path)}"

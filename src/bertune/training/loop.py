@@ -1,4 +1,4 @@
-"""A run's two stages: training with validation, then one pass over the test split."""
+"""Training with validation, as every rank goes through it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,20 +7,19 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
-from bertune.config import Config
-from bertune.inference.saved import load_model
+from bertune.runs import Run
 from bertune.training.allocator import move_to_lasting_memory
 from bertune.training.budget import KeepToBudget, SpeedProbe, Work
 from bertune.training.checkpoints import Checkpoints
 from bertune.training.meter import Meter
 from bertune.training.module import FineTuning
 from bertune.training.optimizer import Schedule, count_steps, steps_per_epoch
-from bertune.training.preparation import Prepared, build_trainer
+from bertune.training.preparation import Prepared
 from bertune.training.progress import Progress
-from bertune.training.run import Run
 from bertune.training.selection import KeepBest
 from bertune.training.stopping import StopRequests
 from bertune.training.summary import show_schedule
+from bertune.training.team import connected, leaders
 
 
 class StopWithSchedule(Callback):
@@ -34,73 +33,54 @@ class StopWithSchedule(Callback):
         self.on_train_batch_end(trainer, module)  # a run may be resumed after its last step
 
 
-def plan_steps(config: Config, job: Prepared, work: Work) -> int:
-    if config.budget_seconds is None:
-        return count_steps(config.trainer, len(job.data.batches), len(job.manifest.labels))
-    probe = SpeedProbe(config.budget_seconds)
-    dry_run = FineTuning(job.classifier, job.data.corpus, config, schedule=None)
-    build_trainer(config, [probe], limit_val_batches=0).fit(dry_run, job.data)
-    job.classifier.zero_grad()
+def plan_steps(job: Prepared) -> int:
+    budget = job.config.budget_seconds
+    if budget is None:
+        return count_steps(job.config.trainer, len(job.data.batches), len(job.manifest.labels))
+    probe = SpeedProbe(budget)
+    job.placement.trainer([probe], limit_val_batches=0).fit(FineTuning(job, schedule=None), job.data)
     job.data.batches.set_epoch(0)
-    return max(1, work.steps_for(probe.tokens_per_second * (config.budget_seconds - probe.seconds)))
+    return leaders(max(1, Work(job.data).steps_for(probe.tokens_per_second * (budget - probe.seconds))))
 
 
-def train(
-    config: Config,
-    job: Prepared,
-    run: Run,
-    stop: StopRequests,
-    loggers: list[Logger],
-    extra: Sequence[Callback],
-) -> None:
-    """Train from the run's checkpoint if it has one, and record the outcome."""
-    if job.device.type == "cpu":
-        move_to_lasting_memory(job.classifier)
-    work = Work(job.data, config.trainer)
-    if "planned_steps" not in run.result:
-        run.update(planned_steps=plan_steps(config, job, work))
-    schedule = Schedule(run.result["planned_steps"], config.optim.warmup, config.optim.schedule == "linear")
-    show_schedule(config, schedule.steps, steps_per_epoch(config.trainer, len(job.data.batches)))
-    module = FineTuning(job.classifier, job.data.corpus, config, schedule)
+def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logger], extra: Sequence[Callback]) -> None:
+    """Train from the run's checkpoint if it has one, and record the outcome. Only the leader is given the `run`."""
+    config = job.config
+    if job.placement.device.type == "cpu":
+        move_to_lasting_memory(job.network)
+    with connected(job.placement.trainer()):
+        stored: Any = run and (run.checkpoint, run.checkpoint.exists(), run.result.get("planned_steps"))
+        checkpoint, resuming, planned = leaders(stored)
+        schedule = Schedule(planned or plan_steps(job), config.optim.warmup, config.optim.schedule == "linear")
+        module, meter = FineTuning(job, schedule), Meter()
 
-    meter = Meter()
-    keep_best = KeepBest(run, job.data, job.manifest, job.monitor, meter)
-    callbacks = [Checkpoints(run.checkpoint, config.checkpoint.seconds, meter, stop), meter]
-    if config.budget_seconds:
-        callbacks.append(KeepToBudget(config.budget_seconds, schedule, work, meter))
-    callbacks += [StopWithSchedule(), Progress(job.data, meter), keep_best, *extra]
-    if config.early_stopping:
-        callbacks.append(
-            EarlyStopping(
-                f"validation/{job.monitor}",
-                patience=config.early_stopping,
-                mode="max" if module.task.MONITORS[job.monitor] > 0 else "min",
-                check_on_train_epoch_end=False,
-            )
+        callbacks = [Checkpoints(checkpoint, config.checkpoint.seconds, meter, stop), meter]
+        if config.budget_seconds:
+            callbacks.append(KeepToBudget(config.budget_seconds, schedule, Work(job.data), meter))
+        callbacks.append(StopWithSchedule())
+        if run:
+            run.update(planned_steps=schedule.steps)
+            show_schedule(config, schedule.steps, steps_per_epoch(config.trainer, len(job.data.batches)))
+            keep_best = KeepBest(run, job, meter)
+            callbacks += [Progress(job.data, meter), keep_best]
+        trainer = job.placement.trainer([*callbacks, *extra, *_early_stopping(job)], logger=loggers)
+
+        if module.task.SELF_SUPERVISED and not resuming:  # the model can do this task already: see how well
+            trainer.validate(module, job.data, verbose=False)
+        trainer.fit(module, job.data, ckpt_path=checkpoint if resuming else None)
+        if leaders(run and trainer.global_step not in [entry["step"] for entry in keep_best.history]):
+            trainer.validate(module, job.data, verbose=False)  # the last weights always get their chance
+    if run:
+        run.update(
+            **keep_best.outcome(),
+            train_steps=trainer.global_step,
+            train_examples=meter.totals.examples,
+            train_seconds=round(meter.seconds, 3),
         )
-    trainer = build_trainer(config, callbacks, logger=loggers)
-    trainer.fit(module, job.data, ckpt_path=run.checkpoint if run.checkpoint.exists() else None)
-
-    if trainer.global_step not in [entry["step"] for entry in keep_best.history]:
-        trainer.validate(module, job.data, verbose=False)  # the last weights always get their chance
-    best = keep_best.best
-    run.update(
-        metrics={"validation": best["metrics"]},
-        warnings=best["warnings"],
-        best_step=best["step"],
-        train_steps=trainer.global_step,
-        train_examples=meter.totals.examples,
-        train_seconds=round(meter.seconds, 3),
-        history=keep_best.history,
-    )
 
 
-def test(config: Config, job: Prepared, run: Run) -> None:
-    """Score the model as it was saved, which proves the stored form too."""
-    classifier, _, _ = load_model(run.model, config.head._target_)
-    module = FineTuning(classifier, job.data.corpus, config, schedule=None)
-    build_trainer(config, [Progress(job.data, Meter())]).test(module, job.data, verbose=False)
-    scored = module.scored["test"]
-    run.write_predictions("test", job.data.corpus, module.task.decode(scored.probabilities))
-    if scored.metrics:
-        run.update(metrics=run.result["metrics"] | {"test": scored.metrics})
+def _early_stopping(job: Prepared) -> list[Callback]:
+    if not (patience := job.config.early_stopping):
+        return []
+    mode = "max" if job.data.corpus.task.METRICS[job.monitor].sign > 0 else "min"
+    return [EarlyStopping(f"validation/{job.monitor}", patience=patience, mode=mode, check_on_train_epoch_end=False)]

@@ -1,6 +1,7 @@
 """Counting and timing the training steps, and logging their loss."""
 
 import math
+import statistics
 import time
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,8 +10,9 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from bertune.batch import Batch
+from bertune.errors import diverged
 from bertune.hardware import wait_for
-from bertune.training.module import diverged
+from bertune.training.team import gather
 
 
 @dataclass
@@ -18,8 +20,8 @@ class Totals:
     seconds: float = 0.0
     examples: int = 0
     tokens: int = 0
-    loss: float = 0.0  # summed over `loss_batches`, which restart at each validation
-    loss_batches: int = 0
+    loss: float = 0.0  # summed over `loss_steps`, which restart at each validation
+    loss_steps: float = 0.0
 
 
 class Meter(Callback):
@@ -29,6 +31,7 @@ class Meter(Callback):
         self.totals = Totals()
         self.recent_loss = math.nan
         self._losses: list[Tensor] = []
+        self._steps_in_losses = 0.0
         self._running_since: float | None = None
         self._logged_step = 0
 
@@ -45,8 +48,8 @@ class Meter(Callback):
     def take_mean_loss(self) -> float | None:
         """The mean training loss since the last call."""
         totals = self.totals
-        mean = totals.loss / totals.loss_batches if totals.loss_batches else None
-        totals.loss, totals.loss_batches = 0.0, 0
+        mean = totals.loss / totals.loss_steps if totals.loss_steps else None
+        totals.loss, totals.loss_steps = 0.0, 0.0
         return mean
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
@@ -56,8 +59,10 @@ class Meter(Callback):
     def on_train_batch_end(
         self, trainer: Any, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        self.totals.examples += len(batch.lengths)
-        self.totals.tokens += len(batch.ids)
+        assert batch.whole is not None
+        self.totals.examples += batch.whole.examples
+        self.totals.tokens += batch.whole.tokens
+        self._steps_in_losses += batch.whole.share
         self._losses.append(outputs["loss"])
         if trainer.global_step >= self._logged_step + trainer.log_every_n_steps:
             self._logged_step = trainer.global_step
@@ -79,14 +84,13 @@ class Meter(Callback):
     def _read_losses(self, trainer: Trainer) -> None:
         if not self._losses:
             return
-        # Lightning hands over each loss already divided for accumulation.
-        total = float(sum(self._losses)) * trainer.accumulate_grad_batches
+        total = statistics.fmean(gather(float(sum(self._losses))))  # each is its batch's term of its step's loss
         if not math.isfinite(total):
             raise diverged(trainer.global_step)
-        self.recent_loss = total / len(self._losses)
+        self.recent_loss = total / (self._steps_in_losses or 1)
         self.totals.loss += total
-        self.totals.loss_batches += len(self._losses)
-        self._losses.clear()
+        self.totals.loss_steps += self._steps_in_losses
+        self._losses, self._steps_in_losses = [], 0.0
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self.totals) | {"logged_step": self._logged_step}

@@ -1,6 +1,5 @@
 """The one LightningModule."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,53 +9,43 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
 from bertune.batch import Batch
-from bertune.config import Config
-from bertune.data.corpus import Corpus
-from bertune.errors import UserError
-from bertune.nn.classifier import Classifier
-from bertune.tasks.classification import Classification
+from bertune.errors import diverged
+from bertune.inference.engine import TorchEngine
+from bertune.inference.scoring import Scoring
+from bertune.tasks.base import Record
 from bertune.training.optimizer import Schedule, build_optimizer, clip_in_step
+from bertune.training.preparation import Prepared
+from bertune.training.team import gather
 
 # A CPU takes a larger batch in several passes. The gradient is the same, and memory stops growing with the batch.
 CPU_PASS_TOKENS = 2560
 
 
-@dataclass(frozen=True)
-class Scored:
-    """One whole pass over a split, in the split's order."""
-
-    probabilities: Tensor
-    metrics: dict[str, float]  # empty where the split has no labels
-    warnings: list[str]
-
-
-def diverged(step: int) -> UserError:
-    return UserError(
-        f"Training diverged: the loss or the weights were no longer finite by step {step}. "
-        "Try a lower optim.lr, or trainer.precision=32."
-    )
-
-
 class FineTuning(LightningModule):
     """`schedule` is None in a dry run, whose steps cost the usual time but change no weight."""
 
-    class_weights: Tensor
+    class_weights: Tensor | None
 
-    def __init__(self, classifier: Classifier, corpus: Corpus, config: Config, schedule: Schedule | None) -> None:
+    def __init__(self, job: Prepared, schedule: Schedule | None) -> None:
         super().__init__()
-        self.classifier, self.corpus, self.config, self.schedule = classifier, corpus, config, schedule
-        self.task = Classification(corpus.labels)
-        self.scored: dict[str, Scored] = {}
-        self._answers: list[tuple[np.ndarray, Tensor]] = []
+        self.network, self.config, self.schedule = job.network, job.config, schedule
+        self.corpus, self.task, self.monitor = job.data.corpus, job.data.corpus.task, job.monitor
+        self.scoring = Scoring(
+            TorchEngine(job.network, job.placement.device, job.manifest.precision), job.data.validation
+        )
+        # Of the latest validation:
+        self.records: list[Record] = []
+        self.metrics: dict[str, float] = {}
 
-        weights = torch.ones(len(corpus.labels))
-        if config.head.class_weights == "balanced":
-            counts = torch.as_tensor(corpus.splits["train"].targets).bincount(minlength=len(weights))
+        weights = None
+        if self.config.head.class_weights == "balanced":
+            classes = self.task.strata(self.corpus.splits["train"].labels)
+            counts = torch.from_numpy(classes).bincount(minlength=len(self.task.labels))
             weights = counts.sum() / (counts.count_nonzero() * counts.clamp(min=1))
         self.register_buffer("class_weights", weights, persistent=False)
 
     def configure_optimizers(self) -> Any:
-        optimizer = build_optimizer(self.classifier, self.config.optim)
+        optimizer = build_optimizer(self.network, self.config.optim)
         scheduler = LambdaLR(optimizer, self.schedule or (lambda step: 0.0))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -75,9 +64,13 @@ class FineTuning(LightningModule):
             clip_in_step(optimizer, gradient_clip_val)
 
     def on_train_start(self) -> None:
-        words = self.classifier.model.get_input_embeddings()
+        words = self.network.model.get_input_embeddings()
         words.sparse = words.weight.is_cpu and words.weight.requires_grad
         self._clear_gradients()
+
+    def on_train_end(self) -> None:
+        self.network.model.get_input_embeddings().sparse = False  # DDP would expect sparse gradients of the next fit
+        self.zero_grad()
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
@@ -94,7 +87,7 @@ class FineTuning(LightningModule):
 
         Finding room for a new one at every step would bloat the heap.
         """
-        words = self.classifier.model.get_input_embeddings()
+        words = self.network.model.get_input_embeddings()
         grad = words.weight.grad
         self.zero_grad()
         if words.sparse:
@@ -102,50 +95,43 @@ class FineTuning(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         # Dropout depends on the seed and the batch's place alone, so a resumed run draws the same masks.
-        seeds = np.random.SeedSequence([self.config.seed, self.current_epoch, batch_idx])
+        seeds = np.random.SeedSequence([self.config.seed, self.current_epoch, batch_idx, self.global_rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
 
+        assert batch.whole is not None
         *earlier, last = batch.split(CPU_PASS_TOKENS) if batch.ids.is_cpu else [batch]
         done = 0.0
         for part in earlier:
-            loss = self._summed_loss(part) / len(batch.rows)
+            loss = self._summed_loss(part) * batch.whole.scale
             with torch.autocast("cpu", enabled=False):
                 (loss / self.trainer.accumulate_grad_batches).backward()
             done += loss.item()
-        return done + self._summed_loss(last) / len(batch.rows)
+        return done + self._summed_loss(last) * batch.whole.scale
 
     def _summed_loss(self, batch: Batch) -> Tensor:
-        assert batch.targets is not None
-        losses = self.classifier.head.loss(self.classifier(batch), batch.targets)
-        return (losses * self.class_weights[batch.targets]).sum()
+        losses = self.network.head.losses(self.network(batch), batch)
+        return (losses if self.class_weights is None else losses * self.class_weights[batch.targets]).sum()
 
-    def validation_step(self, batch: Batch) -> None:
-        probabilities = self.classifier.head.probabilities(self.classifier(batch))
-        if not self.trainer.sanity_checking:
-            self._answers.append((batch.rows, probabilities))
-
-    def test_step(self, batch: Batch) -> None:
-        self.validation_step(batch)
+    def validation_step(self, examples: np.ndarray) -> None:
+        self.scoring.run(examples)
 
     def on_validation_epoch_end(self) -> None:
-        if not self.trainer.sanity_checking:
-            metrics = self._score("validation").metrics
-            self.log_dict({f"validation/{name}": value for name, value in metrics.items()}, logger=False)
-
-    def on_test_epoch_end(self) -> None:
-        self._score("test")
-
-    def _score(self, name: str) -> Scored:
-        rows, parts = zip(*self._answers, strict=True)
-        self._answers.clear()
-        probabilities = torch.cat(parts).float().cpu()[np.argsort(np.concatenate(rows))]
-        if not probabilities.isfinite().all():
+        if self.trainer.sanity_checking:
+            return
+        for pieces in gather(self.scoring.pieces):
+            self.scoring.pieces |= pieces
+        if not all(np.isfinite(piece.outputs).all() for pieces in self.scoring.pieces.values() for piece in pieces):
             raise diverged(self.global_step)
-        self.scored[name] = Scored(probabilities, {}, [])
-        if (targets := self.corpus.splits[name].targets) is not None:
-            pair = probabilities, torch.from_numpy(targets)
-            self.scored[name] = Scored(probabilities, self.task.score(*pair), self.task.warnings(*pair))
-        return self.scored[name]
+        split = self.corpus.splits["validation"]
+        assert split.labels is not None
+        answers = self.scoring.answers(split.texts())
+        self.scoring.pieces = {}
+        self.records = [{"label": label} | answer for label, answer in zip(split.labels, answers, strict=True)]
+        self.metrics = self.task.score(self.records)
+        self.log_dict({f"validation/{name}": value for name, value in self.metrics.items()}, logger=False)
+
+    def on_validation_epoch_start(self) -> None:
+        self.scoring.pieces = {}
 
     def check_finite(self) -> None:
         """Called before anything is saved."""

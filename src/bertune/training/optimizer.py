@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from bertune.config import OptimConfig, TrainerConfig
-from bertune.nn.classifier import Classifier
+from bertune.nn.network import Network
 
 
 @dataclass
@@ -25,13 +25,8 @@ class Schedule:
         return max(0, self.steps - step) / (self.steps - warmup_steps) if self.decays else 1.0
 
 
-def batches_per_epoch(trainer: TrainerConfig, batches: int) -> int:
-    limit = trainer.limit_train_batches
-    return min(batches, limit) if isinstance(limit, int) else int(batches * limit)
-
-
 def steps_per_epoch(trainer: TrainerConfig, batches: int) -> int:
-    return math.ceil(batches_per_epoch(trainer, batches) / trainer.accumulate_grad_batches)
+    return math.ceil(batches / trainer.accumulate_grad_batches)
 
 
 def count_steps(trainer: TrainerConfig, batches: int, classes: int) -> int:
@@ -45,9 +40,9 @@ def count_steps(trainer: TrainerConfig, batches: int, classes: int) -> int:
     return epochs * per_epoch if trainer.max_steps == -1 else min(epochs * per_epoch, trainer.max_steps)
 
 
-def build_optimizer(classifier: Classifier, config: OptimConfig) -> torch.optim.AdamW:
+def build_optimizer(network: Network, config: OptimConfig) -> torch.optim.AdamW:
     """Biases and norm gains are not decayed. Each layer down gets `layer_decay` times the rate above it."""
-    depths = classifier.depths()
+    depths = network.depths()
     top = max(depths.values())
     groups = defaultdict(list)
     for parameter, depth in sorted(depths.items(), key=lambda item: -item[1]):
@@ -56,7 +51,7 @@ def build_optimizer(classifier: Classifier, config: OptimConfig) -> torch.optim.
             groups[rate, config.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
     return torch.optim.AdamW(
         [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
-        fused=next(classifier.parameters()).device.type in ("cpu", "cuda"),
+        fused=next(network.parameters()).device.type in ("cpu", "cuda"),
     )
 
 

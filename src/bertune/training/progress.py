@@ -7,7 +7,6 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from bertune import terminal
-from bertune.batch import Batch
 from bertune.training.datamodule import TextData
 from bertune.training.meter import Meter
 
@@ -18,7 +17,8 @@ class Progress(Callback):
     def __init__(self, data: TextData, meter: Meter) -> None:
         self.data, self.meter = data, meter
         self._bar: terminal.Bar | None = None
-        self._tokens = {name: int(split.lengths.sum()) for name, split in data.splits.items()}
+        self._rows = {name: len(split) for name, split in data.corpus.splits.items()}
+        self._row_tokens = data.validation.lengths.sum() / self._rows["validation"]
         self._seconds_per_scored_token: float | None = None
         self._shown = 0.0
         self._forecast_made = False
@@ -48,39 +48,26 @@ class Progress(Callback):
         seconds, steps = self.meter.seconds, module.schedule.steps - trainer.global_step
         batches_between = (trainer.val_check_batch or 1) * (trainer.check_val_every_n_epoch or 1)
         validations = max(1, math.ceil(steps * trainer.accumulate_grad_batches / batches_between))
-        tokens = validations * self._tokens["validation"] + self._tokens.get("test", 0)
+        tokens = (validations * self._rows["validation"] + self._rows.get("test", 0)) * self._row_tokens
         if not (per_token := self._seconds_per_scored_token):
             # Not measured yet. A backward pass costs two forward passes, over the layers that are trained.
-            depths = module.classifier.depths()
+            depths = module.network.depths()
             lowest = min(depth for parameter, depth in depths.items() if parameter.requires_grad)
             per_token = seconds / self.meter.totals.tokens / (3 - 2 * lowest / max(depths.values()))
         return steps * seconds / trainer.global_step + tokens * per_token
 
-    def _start_scoring(self, name: str) -> None:
+    def on_validation_start(self, trainer: Trainer, *_: Any) -> None:
         self._close()
-        self._bar = terminal.Bar(name.capitalize(), len(self.data.splits[name]))
+        self._bar = terminal.Bar("Validate", -(-self._rows["validation"] // trainer.world_size))
 
-    def _count_scored(self, name: str, batch: Batch) -> None:
+    def on_validation_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, *_: Any) -> None:
         assert self._bar is not None
-        row_tokens = self._tokens[name] / self._bar.total
-        self._bar.advance(len(batch.rows), effort=len(batch.ids) / row_tokens)
-        self._seconds_per_scored_token = 1 / (self._bar.rate * row_tokens)
-
-    def on_validation_start(self, *_: Any) -> None:
-        self._start_scoring("validation")
-
-    def on_validation_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
-        self._count_scored("validation", batch)
-
-    def on_test_start(self, *_: Any) -> None:
-        self._start_scoring("test")
-
-    def on_test_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, *_: Any) -> None:
-        self._count_scored("test", batch)
+        module.scoring.advance(self._bar, batch)
+        self._seconds_per_scored_token = 1 / (self._bar.rate * self._row_tokens * trainer.world_size)
 
     def _close(self, *_: Any) -> None:
         if self._bar:
             self._bar.close()
         self._bar = None
 
-    on_validation_epoch_end = on_test_epoch_end = on_train_end = on_exception = _close  # type: ignore[assignment]
+    on_validation_epoch_end = on_train_end = on_exception = _close  # type: ignore[assignment]

@@ -6,13 +6,13 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from bertune import terminal
-from bertune.inference.saved import Manifest, save_model
+from bertune.inference.manifest import BEST_RECORD
+from bertune.inference.saved import save_model
+from bertune.runs import Run
 from bertune.storage import replacing, write_json
-from bertune.training.datamodule import TextData
 from bertune.training.meter import Meter
-from bertune.training.run import Run
-
-RECORD = "validation.json"
+from bertune.training.predictions import write_predictions
+from bertune.training.preparation import Prepared
 
 
 class KeepBest(Callback):
@@ -21,53 +21,72 @@ class KeepBest(Callback):
     The best score is stored in that folder, and so cannot come apart from the weights that earned it.
     """
 
-    def __init__(self, run: Run, data: TextData, manifest: Manifest, monitor: str, meter: Meter) -> None:
-        self.run, self.data, self.manifest, self.monitor, self.meter = run, data, manifest, monitor, meter
+    def __init__(self, run: Run, job: Prepared, meter: Meter) -> None:
+        self.run, self.job, self.monitor, self.meter = run, job, job.monitor, meter
         self.history: list[dict[str, Any]] = []
 
     @property
     def best(self) -> dict[str, Any]:
-        file = self.run.model / RECORD
+        file = self.run.model / BEST_RECORD
         return json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
+
+    def outcome(self) -> dict[str, Any]:
+        """For `result.json`."""
+        best = self.best
+        return {
+            "metrics": {"validation": best["calibrated_metrics"]},
+            "temperature": best["temperature"],
+            "warnings": best["warnings"],
+            "best_step": best["step"],
+            "history": self.history,
+        }
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
             return
-        scored, totals = pl_module.scored["validation"], self.meter.totals
-        record = {
+        metrics, totals = pl_module.metrics, self.meter.totals
+        entry = {
             "step": trainer.global_step,
-            "epoch": round(totals.examples / len(self.data.splits["train"]), 2),
+            "epoch": round(totals.examples / len(self.job.data.train), 2),
             "train_seconds": round(totals.seconds, 2),
             "train_loss": self.meter.take_mean_loss(),
-            "metrics": scored.metrics,
-            "warnings": scored.warnings,
+            "metrics": metrics,
+            "warnings": pl_module.task.warnings(pl_module.records),
         }
-        self.history.append(record)
+        self.history.append(entry)
         for logger in trainer.loggers:
-            logger.log_metrics({f"validation/{key}": value for key, value in scored.metrics.items()}, record["step"])
+            logger.log_metrics({f"validation/{key}": value for key, value in metrics.items()}, entry["step"])
 
-        improved = self._beats_best(record, pl_module.task.MONITORS[self.monitor])
-        if improved:
-            pl_module.check_finite()
-            self.run.write_predictions("validation", self.data.corpus, pl_module.task.decode(scored.probabilities))
-            with replacing(self.run.model) as draft:
-                save_model(draft, pl_module.classifier, self.data.encoder.tokenizer, self.manifest)
-                write_json(draft / RECORD, record)
-        loss = "" if record["train_loss"] is None else f"training loss {record['train_loss']:.3f}, "
+        # A validation before the first step is only there to compare with.
+        if improved := trainer.global_step > 0 and self._beats_best(entry, pl_module.task.METRICS[self.monitor].sign):
+            self._save(pl_module, entry)
+        loss = "" if entry["train_loss"] is None else f"training loss {entry['train_loss']:.3f}, "
         terminal.say(
-            f"Epoch {record['epoch']:g}",
-            f"{loss}validation {self.monitor} {scored.metrics[self.monitor]:.4f}"
+            f"Epoch {entry['epoch']:g}",
+            f"{loss}validation {self.monitor} {metrics[self.monitor]:.4f}"
             f"{' (best)' if improved else ''}, after {terminal.duration(totals.seconds)}",
         )
 
-    def _beats_best(self, record: dict[str, Any], sign: int) -> bool:
-        """Ties go to the lower loss. A resumed run that repeats the best step replaces it."""
+    def _save(self, module: Any, entry: dict[str, Any]) -> None:
+        job, task = self.job, module.task
+        module.check_finite()
+        temperature, records = 1.0, module.records
+        if job.config.calibrate and job.manifest.head != "custom":  # only a stock output layer can absorb it
+            temperature, records = task.calibrated(records)
+        metrics = entry["metrics"] if temperature == 1 else task.score(records)
+        write_predictions(self.run, "validation", job.data.corpus, job.data.validation, records)
+        with replacing(self.run.model) as draft:
+            save_model(draft, job.network, job.tokenizer, job.manifest, temperature)
+            write_json(draft / BEST_RECORD, entry | {"temperature": temperature, "calibrated_metrics": metrics})
 
-        def rank(entry: dict[str, Any]) -> tuple[float, float]:
-            return sign * entry["metrics"][self.monitor], -entry["metrics"]["loss"]
+    def _beats_best(self, entry: dict[str, Any], sign: int) -> bool:
+        """Ties go to the lower loss, or else the later step. A resumed run that repeats the best step replaces it."""
+
+        def rank(one: dict[str, Any]) -> tuple[float, float, int]:
+            return sign * one["metrics"][self.monitor], -one["metrics"].get("loss", 0), one["step"]
 
         best = self.best
-        return not best or best["step"] == record["step"] or rank(record) > rank(best)
+        return not best or best["step"] == entry["step"] or rank(entry) > rank(best)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}

@@ -1,39 +1,38 @@
 """What a run prints before it starts and when it is done."""
 
-import os
-
-import numpy as np
-
 from bertune import terminal
 from bertune.config import Config
 from bertune.data.rows import describe_columns
 from bertune.inference.scores import show_scores
-from bertune.nn.classifier import Classifier
-from bertune.training.datamodule import TextData
-from bertune.training.run import Run
+from bertune.runs import Run
+from bertune.tasks import task_of
+from bertune.training.preparation import Prepared
 
 
-def show_plan(config: Config, classifier: Classifier, data: TextData, hardware: dict[str, str]) -> None:
-    weights = sum(parameter.numel() for parameter in classifier.parameters())
-    trained = sum(parameter.numel() for parameter in classifier.parameters() if parameter.requires_grad)
-    head = config.head._target_ or config.head.name
+def show_plan(job: Prepared) -> None:
+    config, corpus, train = job.config, job.data.corpus, job.data.train
+    weights = sum(parameter.numel() for parameter in job.network.parameters())
+    trained = sum(parameter.numel() for parameter in job.network.parameters() if parameter.requires_grad)
+    head = config.head._target_ or ("bce" if config.head.name == "bce" else corpus.task.blueprint().head)
     terminal.say("Model", f"{config.model.name}, {head} head, training {trained:,} of {weights:,} weights")
 
-    corpus, train = data.corpus, data.splits["train"]
     rows = ", ".join(f"{len(split):,} {name}" for name, split in corpus.splits.items())
     terminal.say("Data", f"{'sample' if config.data.name == 'sample' else corpus.source}: {rows}")
     if config.data.name == "file" and corpus.form:
         terminal.say("Read as", corpus.form)
-    columns = describe_columns(corpus.columns)
-    labels = ", ".join(corpus.labels[:5]) + (", ..." if len(corpus.labels) > 5 else "")
-    terminal.say("Columns", f"{columns}; {len(corpus.labels)} classes: {labels}")
-    cut = np.mean(train.full_lengths > train.max_length)
-    terminal.say(
-        "Length",
-        f"{train.lengths.mean():.0f} tokens on average; {cut:.0%} of training rows are cut to {train.max_length}"
-        + (f", keeping the {config.data.truncation.replace('_', ' and ')}" if cut else ""),
-    )
-    terminal.say("Hardware", f"{hardware['device']}, {hardware['precision']}")
+    labels = corpus.task.labels
+    listed = f"; {len(labels)} classes: {', '.join(labels[:5])}{', ...' * (len(labels) > 5)}" * (len(labels) > 1)
+    terminal.say("Columns", describe_columns(corpus.columns) + listed)
+    cut, limit, truncation = train.cut_rows().mean(), config.data.train_length, train.framing.truncation
+    if truncation == "windows":
+        fate = f"the training rows make {len(train):,} windows of up to {limit}"
+    else:
+        fate = (
+            f"{cut:.0%} of training rows are cut to {limit}"
+            + f", keeping the {truncation.replace('_', ' and ')}" * bool(cut)
+        )
+    terminal.say("Length", f"{train.lengths.mean():.0f} tokens on average; {fate}")
+    terminal.say("Hardware", ", ".join(job.placement.describe().values()))
     for note in corpus.notes:
         terminal.note(note)
 
@@ -51,7 +50,7 @@ def show_schedule(config: Config, steps: int, per_epoch: int) -> None:
 def show_result(run: Run) -> None:
     result = run.result
     terminal.say()
-    show_scores(result["metrics"], result["data"]["rows"])
+    show_scores(task_of(result), result["metrics"], result.get("intervals", {}))
     terminal.say()
     for warning in result["warnings"]:
         terminal.note(warning, "Warning")
@@ -67,8 +66,4 @@ def show_result(run: Run) -> None:
             "Repeat",
             f"{exact} with budget=null trainer.max_epochs=-1 trainer.max_steps={result['train_steps']}",
         )
-    terminal.say("Saved", f"{short_path(run)}: model/, predictions/, result.json")
-
-
-def short_path(run: Run) -> str:
-    return os.path.relpath(run) if run.path.is_relative_to(run.path.cwd()) else str(run.path)
+    terminal.say("Saved", f"{run.short_path}: model/, predictions/, result.json, report.html")

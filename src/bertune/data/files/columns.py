@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -16,16 +16,27 @@ from bertune.errors import UserError
 SAMPLE_RUNS, RUN_ROWS = 40, 25
 MAX_LISTED = 30
 
+Need = Literal["required", "optional", "ignored"]  # of a label column
+Rank = Callable[["Column"], tuple[int, int] | None]
+
 
 @dataclass(frozen=True)
 class Columns:
     text: str
     text_pair: str | None
     label: str | None
+    choices: list[str] | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for name in (self.text, self.text_pair, *(self.choices or ())) if name is not None]
+
+    def chosen(self) -> dict[str, Any]:
+        return {role: value for role, value in vars(self).items() if value is not None}
 
 
 @dataclass
-class _Column:
+class Column:
     name: str
     cells: pa.ChunkedArray
 
@@ -38,6 +49,10 @@ class _Column:
             sample += [str(cell)[:200] for cell in self.cells.slice(start, RUN_ROWS).to_pylist() if cell is not None]
             release_pages()
         return Profile(sample)
+
+    @property
+    def is_list(self) -> bool:
+        return pa.types.is_list(self.cells.type) or pa.types.is_large_list(self.cells.type)
 
     @property
     def is_blank(self) -> bool:
@@ -77,28 +92,36 @@ class _Column:
         return (named, 1) if cells.words < 3 and (few or cells.unique_share < 0.8) else None
 
 
-def choose_columns(table: Table, options: FileOptions, label: Literal["required", "optional", "ignored"]) -> Columns:
+def choose_columns(
+    table: Table,
+    options: FileOptions,
+    label: Need,
+    text_rank: Rank = Column.text_rank,
+    label_rank: Rank = Column.label_rank,
+) -> Columns:
     """The columns that the options give, and for the others the one sensible reading."""
     text = _given(table, "text", options.text)
     pair = _given(table, "text_pair", options.text_pair)
     target = None if label == "ignored" else _given(table, "label", options.label)
-    taken = [name for name in (text, pair, target) if name is not None]
+    choices = [name for wanted in options.choices or () if (name := _given(table, "choices", wanted))]
+    taken = [name for name in (text, pair, target, *choices) if name is not None]
     if len(set(taken)) < len(taken):
         raise UserError(f"{table.origin}: the text, its pair and the label must be different columns.")
-    free = [_Column(name, table.cells[name]) for name in table.cells.column_names if name not in taken]
+    free = [Column(name, table.cells[name]) for name in table.cells.column_names if name not in taken]
 
     if text is None:
-        text = _best(table, "text", free, _Column.text_rank)
+        text = _best(table, "text", free, text_rank)
     if text is None and table.cells.num_columns == 1 and free and not pa.types.is_nested(free[0].cells.type):
         text = free[0].name
     if text is None:
-        raise _undecided(table, "text", "no column looks like text")
+        hint = " Words with tags need task=tagging." if table.form.startswith("CoNLL") else ""
+        raise _undecided(table, "text", "no column looks like text", hint)
     if target is None and label != "ignored":
         others = [one for one in free if one.name != text and (label == "required" or not one.is_blank)]
-        target = _best(table, "label", others, _Column.label_rank)
+        target = _best(table, "label", others, label_rank)
         if target is None and label == "required":
             raise _undecided(table, "label", "no column looks like a label")
-    return Columns(text, pair, target)
+    return Columns(text, pair, target, choices or None)
 
 
 def _given(table: Table, role: str, wanted: str | None) -> str | None:
@@ -114,9 +137,7 @@ def _given(table: Table, role: str, wanted: str | None) -> str | None:
     raise _undecided(table, role, f"there is no column {wanted!r}")
 
 
-def _best(
-    table: Table, role: str, columns: Sequence[_Column], rank: Callable[[_Column], tuple[int, int] | None]
-) -> str | None:
+def _best(table: Table, role: str, columns: Sequence[Column], rank: Rank) -> str | None:
     ranks = {column.name: value for column in columns if (value := rank(column)) is not None}
     top = max(ranks.values(), default=None)
     best = [name for name, value in ranks.items() if value == top]

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from bertune.config import FileOptions
+from bertune.data.files.conll import CONLL_SUFFIXES, looks_like_conll, read_conll
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.delimited import read_delimited
 from bertune.data.files.folder import read_folder
@@ -26,9 +27,11 @@ _UNREADABLE = {
 }
 
 
-def read_table(path: str | Path, options: FileOptions, *, classes: Collection[str] | None = None) -> Table:
+def read_table(
+    path: str | Path, options: FileOptions, *, classes: Collection[str] | None = None, origin: str | None = None
+) -> Table:
     """Read a file, or a folder with one subfolder a class. `classes` picks some of the subfolders."""
-    origin, path = str(path), Path(path).expanduser()
+    origin, path = origin or str(path), Path(path).expanduser()
     try:
         if path.is_dir():
             return read_folder(origin, path, options, classes)
@@ -61,7 +64,9 @@ def _read_file(origin: str, path: Path, options: FileOptions) -> Table:
 
     text = TextFile.at(origin, path, options.encoding)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    start = "".join(islice(text.lines(200), 5))
-    if suffix in JSON_SUFFIXES or (options.delimiter is None and _JSON_START.match(start)):
+    head = list(islice(text.lines(200), 50))
+    if suffix in JSON_SUFFIXES or (options.delimiter is None and _JSON_START.match("".join(head[:5]))):
         return read_json(text)
+    if options.delimiter is None and (suffix in CONLL_SUFFIXES or looks_like_conll(head)):
+        return read_conll(text)
     return read_delimited(text, suffix, options)

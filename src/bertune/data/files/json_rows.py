@@ -14,6 +14,7 @@ import pyarrow as pa
 from bertune.data.files.clues import fold
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.header import unique_names
+from bertune.data.files.squad import is_squad, questions
 from bertune.data.files.store import store_rows
 from bertune.data.files.table import MAX_ROW, MB, Table, check_width, too_long
 from bertune.errors import UserError
@@ -91,13 +92,19 @@ class _Scanner:
                 self.skip(",")
 
 
+def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, record in _Scanner(file).objects():
+        for row in questions(file.origin, record) if is_squad(record) else [record]:
+            yield line, row
+
+
 def read_json(file: TextFile) -> Table:
     # A column's type is known only at the end, so cells are stored as strings and converted then.
     kinds: defaultdict[str, set[type]] = defaultdict(set)
     spellings: dict[str, str] = {}
 
     def rows() -> Iterator[tuple[int, dict[str, Any]]]:
-        for line, record in _Scanner(file).objects():
+        for line, record in _records(file):
             row: dict[str, str | None] = {}
             for key, value in record.items():
                 name = spellings.setdefault(fold(key), key)

@@ -1,5 +1,6 @@
 """What every format is read into, and the limits on it."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,11 @@ class Table:
     cells: pa.Table  # all columns, in order, under unique names
     numbers: np.ndarray  # each row's number as the user would find it
     form: str = ""  # how it was read, for display
+
+    def declared_classes(self, column: str | None) -> list[str] | None:
+        """A data set's own class names, in the order that its integers count them."""
+        names = (self.cells.schema.metadata or {}).get(f"classes:{column}".encode())
+        return json.loads(names) if names else None
 
 
 def check_size(origin: str, size: int, limit: int) -> None:

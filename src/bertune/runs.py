@@ -1,7 +1,7 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +9,25 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bertune.data.corpus import Corpus
 from bertune.errors import UserError, first_line
-from bertune.inference.output import write_records
 from bertune.storage import tidy_up, write_json
 
 FORMAT_VERSION = 1
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keep other processes from training in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise UserError(f"Another process is training in {folder}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @dataclass(frozen=True)
@@ -27,12 +40,20 @@ class Run:
         return str(self.path)
 
     @property
+    def short_path(self) -> str:
+        return str(self.path.relative_to(Path.cwd()) if self.path.is_relative_to(Path.cwd()) else self.path)
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
 
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "result.json").is_file()
 
     @property
     def result(self) -> dict[str, Any]:
@@ -49,6 +70,29 @@ class Run:
             raise UserError(f"{self.path} was written by a newer bertune. Upgrade bertune.")
         return result
 
+    @property
+    def analysis_file(self) -> Path:
+        return self.path / "analysis.json"
+
+    @property
+    def analysis(self) -> dict[str, Any]:
+        """Of the validation split: its metrics' bootstrap `resamples`, and `explanations` by row number."""
+        file = self.analysis_file
+        return {"resamples": {}, "explanations": {}} | (json.loads(file.read_bytes()) if file.exists() else {})
+
+    def predictions_file(self, split: str) -> Path:
+        return self.path / "predictions" / f"{split}.jsonl"
+
+    def predictions(self, split: str) -> list[dict[str, Any]]:
+        """A split's records, or none if it was not scored."""
+        if not (file := self.predictions_file(split)).exists():
+            return []
+        try:
+            with file.open("rb") as lines:
+                return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise UserError(f"{file} is damaged: {first_line(error)}") from error
+
     def check_unused(self) -> None:
         taken = ("result.json", "model", "checkpoints", "predictions")
         if found := [name for name in taken if (self.path / name).exists()]:
@@ -60,18 +104,10 @@ class Run:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other processes out, and clear away what a killed one left half written."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(f"Another process is training in {self.path}.") from None
-        try:
+        with exclusive(self.path):
             for folder in (self.path, self.checkpoint.parent, self.path / "predictions"):
                 tidy_up(folder)
             yield
-        finally:
-            lock.release()
 
     def create(self, **fields: Any) -> None:
         self.check_unused()
@@ -79,18 +115,3 @@ class Run:
 
     def update(self, **fields: Any) -> None:
         write_json(self.path / "result.json", self.result | fields)
-
-    def write_predictions(self, name: str, corpus: Corpus, answers: Sequence[dict[str, Any]]) -> None:
-        split = corpus.splits[name]
-
-        def records() -> Iterator[dict[str, Any]]:
-            for place, (text, answer) in enumerate(zip(split.texts(), answers, strict=True)):
-                record = {
-                    "row": int(split.numbers[place]),
-                    **dict(zip(("text", "text_pair"), text, strict=False)),
-                }
-                if split.targets is not None:
-                    record["label"] = corpus.labels[split.targets[place]]
-                yield record | answer
-
-        write_records(records(), self.path / "predictions" / f"{name}.jsonl")

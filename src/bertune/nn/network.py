@@ -1,9 +1,9 @@
-"""A pretrained encoder, its pooling and a head, as one network."""
+"""A transformers model and a head as one network: what every task's network has in common."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from bertune.batch import Batch
@@ -11,51 +11,58 @@ from bertune.errors import UserError
 from bertune.nn.families import family_of, first_position
 from bertune.nn.heads import Head
 from bertune.nn.packed import encode
+from bertune.nn.padded import encode_padded
 from bertune.nn.stock import stock_forward
 
 
 def task_modules(model: Any) -> Iterator[tuple[str, nn.Module]]:
-    """What a transformers classifier puts on top of its base model."""
+    """What a transformers model puts on top of its base model."""
     base = set(model.base_model.modules())
     return ((name, module) for name, module in model.named_modules() if name and module not in base)
 
 
 def output_layer(model: Any) -> tuple[str, nn.Linear]:
-    """The name and module of the linear layer that gives a transformers classifier's logits."""
+    """The name and module of the linear layer that gives a transformers model's logits."""
     for name, module in reversed(list(task_modules(model))):
-        if isinstance(module, nn.Linear) and module.out_features == model.config.num_labels:
+        if isinstance(module, nn.Linear) and module.out_features in (1, model.config.num_labels):
             return name, module
     raise UserError(f"{type(model).__name__} does not end in a linear layer, so no head can replace it.")
 
 
-class Classifier(nn.Module):
-    """Takes over a transformers sequence classifier, with a head in the place of its output layer."""
+class Network(nn.Module):
+    """`forward` maps a batch to its [N, ...] outputs, which the head turns into a loss or into scores."""
 
-    def __init__(self, model: Any, make_head: Callable[[int], Head], pooling: str = "pooler") -> None:
+    head: Head
+
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        if pooling == "cls" and (model.config.model_type != "bert" or family_of(model.config) is None):
-            raise UserError(
-                f"head.pooling=cls works with BERT models only, and this is a {model.config.model_type}. "
-                "Use head.pooling=pooler."
-            )
-        self.model, self.pooling = model, pooling
-        self.output_name, output = output_layer(model)
-        model.set_submodule(self.output_name, nn.Identity())
-        self.head = make_head(output.in_features)
-        if pooling == "cls":
-            model.bert.pooler.requires_grad_(False)
+        self.model = model
 
-    def forward(self, batch: Batch) -> Tensor:
-        family = family_of(self.model.config)
-        features = encode(self.model, family, batch, cls_only=True) if family else stock_forward(self.model, batch)
-        # What is left is one row a text, so full precision costs nothing and keeps the logits sharp.
-        with torch.autocast(features.device.type, enabled=False):
-            features = features.float()
-            if self.pooling == "cls":
-                features = self.model.dropout(features)
-            elif family:
-                features = family.pool(self.model, features)
-            return self.head(features)
+    def states(self, batch: Batch, cls_only: bool = False) -> Tensor:
+        """The encoder's last hidden states: [T, hidden], or with `cls_only` each sequence's first, [B, hidden]."""
+        if family := family_of(self.model.config):
+            return encode(self.model, family, batch, cls_only)
+        base = self.model.base_model
+        states = stock_forward(lambda inputs: base(**inputs)[0], base.config, batch, per_token=True)
+        return states[batch.bounds[:-1]] if cls_only else states
+
+    def padded_states(self, inputs: dict[str, Tensor], cls_only: bool = False) -> Tensor:
+        """[B, L, hidden], of which with `cls_only` only the first token's need be there."""
+        if family := family_of(self.model.config):
+            return encode_padded(self.model, family, inputs, cls_only)
+        return self.model.base_model(**inputs)[0]
+
+    def padded(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The outputs for a tokenizer's padded inputs: [B, ...], or one for every token, [B, L, ...]."""
+        raise NotImplementedError
+
+    @contextmanager
+    def stock_form(self, labels: Sequence[str], temperature: float = 1.0) -> Iterator[Any]:
+        """Within the block, the transformers model by itself gives this network's answers."""
+        if labels:
+            self.model.config.id2label = dict(enumerate(labels))
+            self.model.config.label2id = {label: index for index, label in enumerate(labels)}
+        yield self.model
 
     @property
     def max_length(self) -> int | None:

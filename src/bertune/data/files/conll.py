@@ -1,0 +1,61 @@
+"""CoNLL columns: a word a line with its tag last, and an empty line after each sentence."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+
+import numpy as np
+import pyarrow as pa
+
+from bertune.data.files.decoding import TextFile
+from bertune.data.files.store import store_batches
+from bertune.data.files.table import MAX_ROW, Table
+from bertune.errors import UserError
+
+CONLL_SUFFIXES = {".conll", ".iob", ".iob2", ".bio"}
+TAG = re.compile(r"O|[BIESLU]-\S+")
+_SCHEMA = pa.schema({"tokens": pa.list_(pa.string()), "tags": pa.list_(pa.string())})
+
+
+def _fields(line: str) -> list[str]:
+    """Not `str.split`, because a word may be a no-break space."""
+    return re.findall(r"[^ \t\n]+", line)
+
+
+def _is_remark(fields: Sequence[str]) -> bool:
+    return fields[0] == "-DOCSTART-" or (
+        fields[0].startswith("#") and len(fields) > 1 and not TAG.fullmatch(fields[-1])
+    )
+
+
+def looks_like_conll(head: Sequence[str]) -> bool:
+    lines = [fields for line in head if (fields := _fields(line)) and not _is_remark(fields)]
+    tags = [fields[-1] for fields in lines if 1 < len(fields) <= 10 and TAG.fullmatch(fields[-1])]
+    return len(tags) > 0.9 * len(lines)
+
+
+def read_conll(file: TextFile) -> Table:
+    numbers = []
+
+    def sentences() -> Iterator[dict[str, list[str] | None]]:
+        lines = enumerate(map(_fields, file.lines(MAX_ROW)), 1)
+        for filled, group in groupby(lines, lambda line: bool(line[1]) and not _is_remark(line[1])):
+            if not filled:
+                continue
+            words = list(group)
+            tagged = any(len(fields) > 1 for _, fields in words)
+            for number, fields in words:
+                if tagged and (len(fields) < 2 or not TAG.fullmatch(fields[-1])):
+                    raise UserError(
+                        f"{file.origin}, line {number}: expected a word first and a tag such as O or B-PER last, "
+                        f"but found {' '.join(fields)[:60]!r}."
+                    )
+            numbers.append(words[0][0])
+            yield {
+                "tokens": [line[0] for _, line in words],
+                "tags": [line[-1] for _, line in words] if tagged else None,
+            }
+
+    rows = sentences()
+    batches = (pa.RecordBatch.from_pylist(part, _SCHEMA) for part in iter(lambda: list(islice(rows, 1000)), []))
+    return Table(file.origin, store_batches(file.origin, batches), np.array(numbers), f"CoNLL, {file.encoding_name}")

@@ -1,0 +1,70 @@
+"""Fitting tokens into sequences of a limited length: by cutting them, or by sliding a window over them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bertune.data.encoding import TextEncoder
+from bertune.sequences import Encoded
+
+
+class Windows(NamedTuple):
+    """The examples that rows make, one entry each. Without windows, each row makes one."""
+
+    rows: np.ndarray
+    starts: np.ndarray  # the first token of the row's last text that it holds
+    kept: np.ndarray  # how many of them it holds
+    lengths: np.ndarray  # all its tokens, the special ones included
+
+
+def truncate(ids: np.ndarray, keep: int, how: str) -> np.ndarray:
+    if len(ids) <= keep:
+        return ids
+    head = {"tail": 0, "head_tail": keep // 4}.get(how, keep)
+    return np.concatenate([ids[:head], ids[len(ids) - (keep - head) :]])
+
+
+@dataclass(frozen=True)
+class Framing:
+    encoder: TextEncoder
+    max_length: int
+    truncation: str  # head, tail, head_tail or windows
+    overlap: float = 1 / 3  # the share of a window that the next one repeats
+
+    def _share_room(self, lengths: Sequence[Any]) -> tuple[Any, Any]:
+        """How many tokens the first text of a pair keeps, and how many the last text may. Works on arrays too.
+
+        The longer text gives way first, as in transformers.
+        """
+        room = self.max_length - self.encoder.templates[len(lengths)].specials
+        if len(lengths) == 1:
+            return 0, room
+        first, second = lengths
+        first = np.minimum(first, np.maximum((room + (first > second)) // 2, room - second))
+        return first, room - first
+
+    def windows(self, lengths: np.ndarray) -> Windows:
+        """For rows whose texts have `lengths` tokens, [rows, texts]."""
+        last = lengths[:, -1]
+        first, width = (np.broadcast_to(part, last.shape) for part in self._share_room(list(lengths.T)))
+        step = np.maximum(width - (width * self.overlap).astype(int), 1)
+        counts = 1 + -(-np.maximum(last - width, 0) // step) * (self.truncation == "windows")
+        rows = np.arange(len(lengths)).repeat(counts)
+        starts = (np.arange(len(rows)) - (counts.cumsum() - counts)[rows]) * step[rows]
+        kept = np.minimum(last[rows] - starts, width[rows])
+        return Windows(rows, starts, kept, self.encoder.templates[lengths.shape[1]].specials + first[rows] + kept)
+
+    def frame(self, texts: Sequence[np.ndarray], start: int = 0) -> Encoded:
+        """The sequence for one text or a pair, from token `start` of the last."""
+        first, width = self._share_room([len(ids) for ids in texts])
+        last = truncate(texts[-1][start:], width, self.truncation)
+        before = [truncate(ids, first, self.truncation) for ids in texts[:-1]]
+        ids, segments, lead = self.encoder.templates[len(texts)].fill([*before, last])
+        return Encoded(ids, segments, lead, range(start, start + len(last)))
+
+    def sources(self, lengths: Sequence[int], start: int = 0) -> np.ndarray:
+        """For each token of a sequence, its place among the tokens of all the row's texts. A special one has -1."""
+        marks = np.split(-1 - np.arange(sum(lengths)), np.cumsum(lengths)[:-1])  # no id is negative
+        return np.maximum(-1 - self.frame(marks, start).ids, -1)

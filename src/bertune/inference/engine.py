@@ -1,0 +1,52 @@
+"""Running a network in torch, for answers rather than gradients."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from bertune.batch import Batch
+from bertune.hardware import AUTOCAST_TYPES, choose_precision
+from bertune.nn.network import Network
+from bertune.sequences import Encoded, group_by_length
+
+SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
+
+
+class TorchEngine:
+    """With the precision `auto`, a job runs in half precision only where that saves time worth having."""
+
+    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
+        self.network, self.device = network, device
+        self._half = AUTOCAST_TYPES[choose_precision(precision, device.type)]
+        self._automatic = precision == "auto"
+        self.pass_tokens = 2048 if device.type == "cpu" else 16384  # fits a CPU's cache, or keeps a GPU busy
+
+    def rounds(self, tokens: int) -> bool:
+        config = self.network.model.config
+        flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2
+        return self._half is not None and not (self._automatic and flops < SMALL_JOB_FLOPS)
+
+    def autocast(self, rounded: bool) -> torch.autocast:
+        return torch.autocast(self.device.type, self._half, enabled=rounded)
+
+    @torch.inference_mode()
+    def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
+        batch = Batch.pack(sequences)
+        with self.autocast(rounded):
+            outputs = self.network(batch.moved(self.device))
+        with self.autocast(False):
+            return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.edges[1:-1])
+
+    @torch.inference_mode()
+    def states(self, sequences: Sequence[Encoded], cls_only: bool) -> list[np.ndarray]:
+        """Each sequence's last hidden states."""
+        lengths, found = np.array([len(sequence.ids) for sequence in sequences]), {}
+        for group in group_by_length(lengths, self.pass_tokens, self.pass_tokens):
+            batch = Batch.pack([sequences[place] for place in group])
+            with self.autocast(self.rounds(lengths.sum())):
+                states = self.network.states(batch.moved(self.device), cls_only).float().cpu().numpy()
+            found |= dict(
+                zip(group, states if cls_only else np.split(states, batch.lengths.cumsum()[:-1]), strict=True)
+            )
+        return [found[place] for place in range(len(sequences))]

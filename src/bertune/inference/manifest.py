@@ -1,0 +1,77 @@
+"""`bertune.json`: what the stock files of a model folder cannot say. Plain data."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from bertune.data.encoding import TextSettings
+from bertune.data.files import Columns
+from bertune.errors import UserError, first_line
+from bertune.storage import write_json
+from bertune.tasks import TASK_TYPES, Task
+
+FORMAT_VERSION = 1
+MANIFEST = "bertune.json"
+BEST_RECORD = "validation.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    task: str
+    labels: list[str]
+    head: str  # softmax, bce or custom
+    pooling: str
+    text: TextSettings
+    columns: Columns | None  # of the training table; None for a model that bertune did not train
+    head_class: str | None = None  # for messages only: it is never imported
+    head_options: dict[str, Any] = field(default_factory=dict)
+    task_options: dict[str, Any] = field(default_factory=dict)
+    precision: str = "auto"  # of the run's own scoring
+
+    @cached_property
+    def fitted_task(self) -> Task:
+        return TASK_TYPES[self.task](self.labels, **self.task_options)
+
+    @property
+    def text_counts(self) -> tuple[int, ...]:
+        """How many texts a row may have."""
+        if self.columns:
+            return (len(self.columns.texts),)
+        task = self.fitted_task
+        return (len(task.FIELDS),) if task.USES_SPANS or task.SELF_SUPERVISED else (1, 2)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        try:
+            fields = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+            if (version := fields.pop("format_version")) > FORMAT_VERSION:
+                raise UserError(
+                    f"{folder} is in format {version}, from a newer bertune; this one reads up to format "
+                    f"{FORMAT_VERSION}. Upgrade bertune."
+                )
+            columns = fields["columns"] and Columns(**fields["columns"])
+            manifest = cls(**fields | {"text": TextSettings(**fields["text"]), "columns": columns})
+            manifest.fitted_task.blueprint()
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"{folder / MANIFEST} is damaged: {first_line(error)}") from error
+        return manifest
+
+
+def find_model(source: str) -> Path | str:
+    """The folder of a bertune model or export, given it or its run. For a stock model, its folder or Hub id as a str."""
+    path = Path(source).expanduser()
+    for folder in (path / "model", path):
+        if (folder / MANIFEST).is_file() or (folder / BEST_RECORD).is_file():
+            return folder
+    if (path / "config.json").is_file():
+        return str(path)
+    if path.exists():
+        raise UserError(f"{source} holds no model: there is no {MANIFEST} or config.json in it, and no model/ folder.")
+    if path.is_absolute() or len(path.parts) > 2 or source.startswith(".") or Path(*path.parts[:1]).exists():
+        raise UserError(f"{source} does not exist.")  # a mistyped path is not for the Hub to see
+    return source

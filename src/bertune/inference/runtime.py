@@ -1,0 +1,54 @@
+"""Running an export in ONNX Runtime. This needs neither torch nor transformers, and so starts fast."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from bertune.data.encoding import TextEncoder
+from bertune.errors import UserError, first_line, require
+from bertune.inference.manifest import Manifest
+from bertune.sequences import Encoded
+
+GRAPH = "model.onnx"
+OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` before them
+
+
+class OnnxEngine:
+    pass_tokens = 1024
+
+    def __init__(self, graph: Path) -> None:
+        runtime = require("onnxruntime", "onnx")
+        runtime.disable_telemetry_events()
+        options = runtime.SessionOptions()
+        options.log_severity_level = 3
+        self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._inputs = [entry.name for entry in self._session.get_inputs()]
+
+    def rounds(self, tokens: int) -> bool:
+        return False
+
+    def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
+        lengths = np.array([len(sequence.ids) for sequence in sequences])
+        real = np.arange(lengths.max()) < lengths[:, None]
+        inputs = {"attention_mask": real.astype(np.int64)}
+        for name, field in {"input_ids": "ids", "token_type_ids": "segments"}.items():
+            inputs[name] = np.zeros(real.shape, np.int64)
+            inputs[name][real] = np.concatenate([getattr(sequence, field) for sequence in sequences])
+        (outputs,) = self._session.run([OUTPUT], {name: inputs[name] for name in self._inputs})
+        return [row[None] if one.picks is None else row[one.picks] for one, row in zip(sequences, outputs, strict=True)]
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / GRAPH).is_file()
+
+
+def load_export(folder: Path) -> tuple[OnnxEngine, TextEncoder, Manifest]:
+    manifest = Manifest.read(folder)
+    require("onnxruntime", "onnx")
+    try:
+        engine, backend = OnnxEngine(folder / GRAPH), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    except Exception as error:  # neither library has a base class for its errors
+        raise UserError(f"{folder} is damaged: {first_line(error)}") from error
+    return engine, TextEncoder(backend, manifest.text), manifest

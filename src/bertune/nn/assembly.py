@@ -1,0 +1,75 @@
+"""Putting a transformers model and a head together: anew for training, or as they were stored."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from bertune.config import Blueprint, HeadConfig, ModelConfig
+from bertune.errors import UserError
+from bertune.nn.heads import LINEAR_HEADS, ContestHead, Head, MaskedHead, build_head
+from bertune.nn.network import Network, output_layer, task_modules
+from bertune.nn.pooled import PooledNetwork, is_pass_through
+from bertune.nn.pretrained import Pretrained
+from bertune.nn.tokenwise import MaskedNetwork, TokenNetwork
+from bertune.nn.vocabulary import add_words
+
+
+def _masked(model: Any, next_sentence: bool) -> Network:
+    if next_sentence and model.config.model_type != "bert":
+        raise UserError(f"Only BERT models predict the next sentence, and this is a {model.config.model_type}.")
+    return MaskedNetwork(model, MaskedHead(model.config.vocab_size), next_sentence)
+
+
+_TOKENWISE: dict[str, Callable[..., Network]] = {
+    "tags": lambda model: TokenNetwork(model, Head()),
+    "span": lambda model: TokenNetwork(model, ContestHead()),
+    "masked": _masked,
+}
+
+
+def start_network(pretrained: Pretrained, blueprint: Blueprint, settings: ModelConfig, head: HeadConfig) -> Network:
+    """The network to fine-tune. Whatever depends on the labels is new, whatever the checkpoint was trained for."""
+    model, tokenizer, untrained = pretrained
+    if words := settings.extra_words():
+        add_words(model, tokenizer, words)
+    if model.config.model_type == "bert" and model.bert.pooler and is_pass_through(model.bert.pooler):
+        nn.init.normal_(model.bert.pooler.dense.weight, std=model.config.initializer_range)
+        untrained = untrained | {"bert.pooler.dense.weight", "bert.pooler.dense.bias"}
+    on_top = {module for _, module in task_modules(model)}
+    for module in model.modules():
+        rate = head.dropout if module in on_top else settings.dropout
+        if isinstance(module, nn.Dropout) and rate is not None:
+            module.p = rate
+
+    if blueprint.head in _TOKENWISE:
+        if blueprint.classes:
+            name, output = output_layer(model)
+            model.set_submodule(name, LINEAR_HEADS["softmax"](output.in_features, blueprint.classes).linear)
+        network = _TOKENWISE[blueprint.head](model, **blueprint.options)
+    else:
+        kind = head._target_ or LINEAR_HEADS["bce" if head.name == "bce" else blueprint.head]
+        options = head.options if head._target_ else blueprint.options
+        network = PooledNetwork(
+            model, lambda output: build_head(kind, output.in_features, blueprint.classes, options), head.pooling
+        )
+    in_use = [
+        parameter for name, parameter in model.named_parameters() if name in untrained and parameter.requires_grad
+    ]
+    network.freeze(settings.freeze)
+    for parameter in in_use:  # a frozen random pooler would only scramble
+        parameter.requires_grad_(True)
+    return network.train()  # transformers returns models in eval mode, and Lightning would keep it
+
+
+def stored_network(model: Any, blueprint: Blueprint) -> Network:
+    """The network of a model in its stock form, where the output layer holds all that the head learnt."""
+    if blueprint.head in _TOKENWISE:
+        return _TOKENWISE[blueprint.head](model, **blueprint.options)
+
+    def adopt(output: nn.Linear) -> Head:
+        head = LINEAR_HEADS[blueprint.head](output.in_features, output.out_features)
+        head.linear = output
+        return head
+
+    return PooledNetwork(model, adopt)

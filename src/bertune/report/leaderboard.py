@@ -1,0 +1,61 @@
+"""A ranking as a table: in the terminal, and as `summary.csv`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from bertune import terminal
+from bertune.records import write_records
+from bertune.report.ranking import Group, Job, Ranking
+
+
+def describe(settings: dict[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items()) or "(the same settings)"
+
+
+def remark(group: Group) -> str:
+    return ", ".join(["tied"] * group.tied + ["predicts one class"] * group.collapsed)
+
+
+def show_ranking(ranking: Ranking) -> None:
+    for league in ranking.leagues:
+        lines = [["settings", "jobs", f"validation {league.monitor}", "spread", "training", ""]]
+        for group in league.groups:
+            spread = "-" if group.spread is None else f"{group.spread:.4f}"
+            cells = [f"{group.mean:.4f}", spread, terminal.duration(group.seconds), remark(group)]
+            lines.append([describe(group.settings), ",".join(job.name for job in group.jobs), *cells])
+        if league is ranking.leagues[-1]:
+            lines += [_unfinished_line(ranking, job) for job in ranking.unfinished]
+        terminal.table(lines)
+        terminal.say()
+        terminal.say("Verdict", league.verdict)
+    if len(ranking.leagues) > 1:
+        terminal.note("Jobs with different validation rows or metrics cannot be compared, and are ranked apart.")
+
+
+def _unfinished_line(ranking: Ranking, job: Job) -> list[str]:
+    return [describe(ranking.settings(job)), job.name, "-", "-", "-", job.status]
+
+
+def write_summary(ranking: Ranking, path: Path) -> None:
+    """One row a job, the best settings first."""
+    rows = list(_rows(ranking))
+    columns = dict.fromkeys(name for row in rows for name in row)
+    write_records(({name: row.get(name) for name in columns} for row in rows), path)
+
+
+def _rows(ranking: Ranking) -> Iterator[dict[str, Any]]:
+    def row(job: Job, place: int | None = None, **more: Any) -> dict[str, Any]:
+        result = job.result
+        seed = result["config"]["seed"] if "config" in result else job.overrides.get("seed")
+        scores = {
+            f"{split}_{name}": value for split, one in result.get("metrics", {}).items() for name, value in one.items()
+        }
+        first = {"rank": place, "job": job.name, "status": job.status, **ranking.settings(job), "seed": seed}
+        return first | more | scores | {key: result.get(key) for key in ("train_seconds", "error")}
+
+    for league in ranking.leagues:
+        for place, group in enumerate(league.groups, 1):
+            summary = {"mean": round(group.mean, 6), "spread": group.spread and round(group.spread, 6)}
+            yield from (row(job, place, monitor=league.monitor, **summary, remark=remark(group)) for job in group.jobs)
+    yield from map(row, ranking.unfinished)

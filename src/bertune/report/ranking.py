@@ -1,0 +1,159 @@
+"""Which settings did best on validation data, and which of the others cannot be told from them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bertune.runs import Run
+from bertune.tasks import task_of
+
+NO_EFFECT = ("logger", "checkpoint", "keep_best", "report_texts")  # on the model
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    result: dict[str, Any]
+    name: str  # its folder, within the one that was searched
+
+    @property
+    def status(self) -> str:
+        return self.result["status"]
+
+    @property
+    def score(self) -> float:
+        return self.result["metrics"]["validation"][self.result["monitor"]]
+
+    @cached_property
+    def overrides(self) -> dict[str, str]:
+        """What the user set, by key."""
+        pairs = (override.partition("=") for override in self.result.get("overrides", ()))
+        return {key.lstrip("+"): value for key, _, value in pairs}
+
+
+@dataclass
+class Group:
+    """Finished jobs that differ only in their seed, the best first."""
+
+    jobs: list[Job]
+    settings: dict[str, str]  # those that differ between groups
+    tied: bool = False  # whether it cannot be told from the best group
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean([job.score for job in self.jobs]))
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation over seeds."""
+        return float(np.std([job.score for job in self.jobs], ddof=1)) if len(self.jobs) > 1 else None
+
+    @property
+    def seconds(self) -> float:
+        return float(np.mean([job.result["train_seconds"] for job in self.jobs]))
+
+    @property
+    def collapsed(self) -> bool:
+        return any(job.result["warnings"] for job in self.jobs)
+
+    def resamples(self, monitor: str, rng: np.random.Generator) -> np.ndarray | None:
+        """Its mean score on each resample of the validation rows, with the seeds resampled too."""
+        lists = [job.run.analysis["resamples"].get(monitor) for job in self.jobs]
+        if not all(lists):
+            return None
+        scores = np.array(lists)
+        return np.take_along_axis(scores, rng.integers(len(scores), size=scores.shape), 0).mean(0)
+
+
+@dataclass
+class League:
+    """Groups that were scored on the same rows by the same metric, the best first."""
+
+    groups: list[Group]
+    monitor: str
+    sign: int  # 1 if a higher score is better, -1 if a lower is
+
+    @property
+    def winner(self) -> Job:
+        return self.groups[0].jobs[0]
+
+    @property
+    def verdict(self) -> str:
+        rows, tied = self.winner.result["data"]["rows"]["validation"], sum(group.tied for group in self.groups)
+        if len(self.groups) == 1:
+            return "There is one setting, and nothing to compare it with."
+        luck = " With one seed a setting, the luck of the seed is not counted." * (len(self.groups[0].jobs) == 1)
+        if not tied:
+            return (
+                f"The leader beats every other setting on these {rows:,} validation rows (paired bootstrap, 95%).{luck}"
+            )
+        others = "the setting marked tied" if tied == 1 else f"the {tied} settings marked tied"
+        return f"The leader and {others} can't be told apart on {rows:,} validation rows (paired bootstrap, 95%).{luck}"
+
+
+@dataclass
+class Ranking:
+    leagues: list[League]
+    unfinished: list[Job]
+    varied: list[str]  # the keys whose overrides differ between jobs, the seed aside
+
+    def settings(self, job: Job) -> dict[str, str]:
+        return {key: job.overrides.get(key, "default") for key in self.varied}
+
+
+def find_jobs(folder: Path) -> list[Job]:
+    """Every run in or below `folder`."""
+    runs = [Run(file.parent) for file in folder.rglob("result.json")]
+    jobs = [Job(run, run.result, run.path.relative_to(folder).as_posix()) for run in runs]
+    return sorted(jobs, key=lambda job: (len(job.name), job.name))
+
+
+def rank(jobs: Sequence[Job]) -> Ranking:
+    """Test scores play no part."""
+    keys = dict.fromkeys(key for job in jobs for key in job.overrides if key != "seed")
+    varied = [key for key in keys if len({job.overrides.get(key) for job in jobs}) > 1]
+    ranking = Ranking([], [job for job in jobs if job.status != "finished"], varied)
+
+    comparable = defaultdict(list)
+    for job in jobs:
+        if job.status == "finished":
+            data = job.result["data"]
+            comparable[data.get("validation_fingerprint", data["fingerprint"]), job.result["monitor"]].append(job)
+    ranking.leagues += [_league(members, ranking) for members in comparable.values()]
+    return ranking
+
+
+def identity(config: dict[str, Any], ignored: Iterable[str] = ()) -> str:
+    """Equal for settings that train the same model."""
+    return json.dumps(
+        {key: value for key, value in config.items() if key not in (*NO_EFFECT, *ignored)}, sort_keys=True
+    )
+
+
+def _league(jobs: list[Job], ranking: Ranking) -> League:
+    monitor = jobs[0].result["monitor"]
+    sign = task_of(jobs[0].result).METRICS[monitor].sign
+    alike = defaultdict(list)
+    for job in sorted(jobs, key=lambda job: -sign * job.score):
+        alike[identity(job.result["config"], ["seed"]), job.result["data"]["fingerprint"] * _whole_data(job)].append(
+            job
+        )
+    groups = [Group(members, ranking.settings(members[0])) for members in alike.values()]
+    groups.sort(key=lambda group: (-sign * round(group.mean, 9), group.seconds))
+
+    rng = np.random.default_rng(0)
+    best, *others = (group.resamples(monitor, rng) for group in groups)
+    for group, resamples in zip(groups[1:], others, strict=True):
+        group.tied = best is None or resamples is None or bool(np.percentile(sign * (best - resamples), 2.5) <= 0)
+    return League(groups, monitor, sign)
+
+
+def _whole_data(job: Job) -> bool:
+    """With a limit, the seed draws the training rows, and their fingerprint says nothing about the source."""
+    return job.result["config"]["data"]["limit_train"] is None

@@ -1,0 +1,42 @@
+"""One input to the network, before any framework is involved, and how inputs are grouped by length."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Encoded(NamedTuple):
+    """One sequence, special tokens included. It gives one output, or one for each of its `picks`."""
+
+    ids: np.ndarray
+    segments: np.ndarray  # 0 in the first text and 1 in the second
+    lead: int = 0  # where the last text begins in `ids`
+    kept: range = range(0)  # which of that text's tokens are here, unless its middle was cut out
+    picks: np.ndarray | None = None  # places in `ids`
+    targets: np.ndarray | None = None  # one for each output
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.picks is None else len(self.picks)
+
+    @property
+    def places(self) -> np.ndarray:
+        """Of the last text's tokens in `ids`."""
+        return self.lead + np.arange(len(self.kept))
+
+
+def group_by_length(lengths: np.ndarray, waste: int, size: int) -> list[np.ndarray]:
+    """Indices of sequences in groups of like length, longest first.
+
+    Padded to its longest member, a group holds at most `waste` tokens of padding and, unless it is a
+    single sequence, at most `size` tokens.
+    """
+    order = np.argsort(-lengths, kind="stable")
+    cuts: list[int] = []
+    width = padding = tokens = 0
+    for place, length in enumerate(lengths[order].tolist()):
+        padding, tokens = padding + width - length, tokens + width
+        if place == 0 or padding > waste or tokens > size:
+            cuts.append(place)
+            width, padding, tokens = length, 0, length
+    return np.split(order, cuts)[1:]

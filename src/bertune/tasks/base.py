@@ -1,0 +1,220 @@
+"""What every task provides. The defaults suit one with a single answer for a text or a pair."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from bertune.config import Blueprint, Config, FileOptions
+from bertune.data.encoding import Text, TextEncoder, Tokens
+from bertune.data.files import Columns, Need, Table, choose_columns
+from bertune.data.framing import Framing, Windows
+from bertune.data.labels import tidy
+from bertune.data.rows import Rows
+from bertune.errors import UserError
+from bertune.sequences import Encoded
+
+# Plain data. An answer has a `prediction`; a scored record also has the row's texts and its `label`.
+Record = dict[str, Any]
+
+
+class Example(NamedTuple):
+    """A row, or one window of it."""
+
+    tokens: list[Tokens]
+    start: int
+    label: Any  # None when predicting
+    framing: Framing
+    seed: tuple[int, ...]  # for whatever is drawn at random
+    others: Any  # the tokens of every row beside it, by index
+
+
+class Piece(NamedTuple):
+    """One of a row's sequences, and what the head made of it."""
+
+    sequence: Encoded
+    outputs: np.ndarray  # [outputs, columns]
+
+
+class Metric(NamedTuple):
+    title: str
+    sign: int = 1  # 1 if higher is better, -1 if lower is, and 0 if it cannot pick a model
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """An instance holds what was learnt from the training rows. Its fields are stored with the model."""
+
+    labels: list[str] = field(default_factory=list)
+
+    NAME: ClassVar[str]
+    METRICS: ClassVar[dict[str, Metric]]
+    HEADLINES: ClassVar[tuple[str, ...]]  # the metrics that get intervals
+    FIELDS: ClassVar[tuple[str, ...]] = ("text", "text_pair")  # what records call a row's texts
+    IDENTITY: ClassVar[slice] = slice(None)  # rows that share these texts stay on one side of a hold-out
+    USES_SPANS: ClassVar[bool] = False  # answers point into the text, which must then stay as it is
+    SELF_SUPERVISED: ClassVar[bool] = False
+    PIPELINE: ClassVar[str | None] = "text-classification"  # transformers' name for the task, if it has one
+    VIEWS: ClassVar[tuple[str, ...]] = ()  # for the report, of: confusion, classes, calibration, scatter
+    GRADE: ClassVar[str]  # what the mean of `grade` is called
+
+    # Reading
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        """Refuse settings that mean nothing for this task."""
+        head = config.head
+        if head.name != "softmax" or head._target_ or head.class_weights or head.pooling != "pooler":
+            raise UserError(f"task={cls.NAME} brings its own head. Of the head's settings it takes head.dropout alone.")
+
+    def default_monitor(self, config: Config) -> str:
+        return self.HEADLINES[0]
+
+    @classmethod
+    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
+        if options.choices:
+            raise UserError("Columns of candidates need task=choice.")
+        return choose_columns(table, options, need)
+
+    @staticmethod
+    def read_label(cell: Any) -> Any:
+        """None if the cell is blank."""
+        return tidy(cell) or None
+
+    @classmethod
+    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
+        return Rows.of(table, cls.columns(table, options, need), cls.read_label, cls.IDENTITY)
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, rows: Rows, config: Config) -> Self:
+        """The task for these training rows."""
+
+    @abstractmethod
+    def labels_of(self, rows: Rows) -> list[Any]:
+        """The usable rows' labels, checked, in the form that predictions take."""
+
+    def label_notes(self, rows: Rows) -> list[str]:
+        """What the user should know about how the labels were read."""
+        return []
+
+    def strata(self, labels: Any) -> np.ndarray:
+        """A group for each row. Hold-outs and subsets keep the groups in proportion."""
+        return np.zeros(len(labels), int)
+
+    def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
+        """Refuse training rows that nothing can be learnt from. Returns notes on doubtful ones."""
+        return []
+
+    # From rows to sequences
+
+    @abstractmethod
+    def blueprint(self) -> Blueprint: ...
+
+    def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
+        return Framing(encoder, max_length, "windows" if self.USES_SPANS else encoder.settings.truncation)
+
+    def tokenize(self, encoder: TextEncoder, texts: Sequence[Text], labelled: bool) -> list[list[Tokens]]:
+        return encoder.tokenize(texts, self.USES_SPANS)
+
+    def windows(self, framing: Framing, lengths: np.ndarray) -> Windows:
+        return framing.windows(lengths)
+
+    def loss_terms(self, windows: Windows) -> np.ndarray:
+        """How many terms each example adds to the loss, which is their mean over an optimiser step."""
+        return np.ones(len(windows.rows), int)
+
+    def encode(self, example: Example) -> list[Encoded]:
+        sequence = example.framing.frame([tokens.ids for tokens in example.tokens], example.start)
+        return [sequence if example.label is None else sequence._replace(targets=self.target(example.label)[None])]
+
+    def target(self, label: Any) -> np.ndarray:
+        """A label as the head's loss takes it."""
+        raise NotImplementedError
+
+    # From outputs to answers
+
+    def condense(self, piece: Piece) -> Piece:
+        """Drop what `answer` has no use for, where keeping it for a whole split would be too much."""
+        return piece
+
+    @abstractmethod
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record: ...
+
+    @abstractmethod
+    def specimen(self) -> Record:
+        """An answer with every part filled in, from which a typed file takes its schema."""
+
+    def margin(self, answer: Record) -> float:
+        """How far, in logits, the answer is from being another one."""
+        return np.inf
+
+    def focus(self, answer: Record) -> np.ndarray | None:
+        """The mix of the head's outputs that an explanation should account for. None if there is none to give."""
+        return None
+
+    def calibrated(self, records: list[Record]) -> tuple[float, list[Record]]:
+        """A temperature for the logits, and the records under it."""
+        return 1.0, records
+
+    def fields(self, text: Text) -> Record:
+        return dict(zip(self.FIELDS, text, strict=False))
+
+    def text_of(self, record: Record) -> Text:
+        """The inverse of `fields`."""
+        return tuple(record[name] for name in self.FIELDS if name in record)
+
+    def text_from(self, given: Any) -> Text:
+        """A row's texts, from what a Python caller passed for it."""
+        return tuple(given) if isinstance(given, tuple | list) else (given,)
+
+    # Scores
+
+    @abstractmethod
+    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
+        """Arrays with an entry for each record, from which `measures` compute."""
+
+    @abstractmethod
+    def measures(self) -> dict[str, Callable[..., Any]]:
+        """Each metric as a function of the facts. It gives NaN where it is undefined."""
+
+    def score(self, records: Sequence[Record]) -> dict[str, float]:
+        facts = self.facts(records)
+        scores = {name: float(measure(*facts)) for name, measure in self.measures().items()}
+        return {name: round(value, 6) for name, value in scores.items() if not np.isnan(value)}
+
+    def exact_intervals(self, scores: dict[str, float], rows: int) -> dict[str, tuple[float, float]]:
+        """95% intervals that a formula gives better than a bootstrap does."""
+        return {}
+
+    def warnings(self, records: Sequence[Record]) -> list[str]:
+        predictions = {repr(record["prediction"]) for record in records}
+        if len(predictions) > 1 or len({repr(record["label"]) for record in records}) == 1:
+            return []
+        return [
+            f"The model answers {self.show(records[0]['prediction'])!r} for every validation text. It has collapsed "
+            "or not learnt yet: try a lower optim.lr, more steps or another seed."
+        ]
+
+    # For people
+
+    @abstractmethod
+    def grade(self, record: Record) -> float:
+        """How well one row was answered."""
+
+    @abstractmethod
+    def blunder(self, record: Record) -> float:
+        """0 for a right answer, and the higher the more confidently or badly wrong it is."""
+
+    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
+        """What is true of a row and what was predicted, as tuples that begin with a class. For the `classes` view."""
+        raise NotImplementedError
+
+    def show(self, value: Any) -> str:
+        """A label or a prediction, in a few words."""
+        return str(value)
+
+    def confidence(self, answer: Record) -> float | None:
+        return None

@@ -1,0 +1,22 @@
+"""Temperature scaling (Guo et al. 2017): one number that makes a classifier as sure as it is right."""
+
+import numpy as np
+
+from bertune.tasks.maths import softmax
+
+MIN_ROWS = 100
+MIN_MISTAKES = 5  # they alone hold the temperature up: with none it would fall to 0
+LOWEST, HIGHEST = 0.25, 8.0
+
+
+def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
+    """The temperature with the lowest cross-entropy, or 1 where these rows cannot tell."""
+    if len(targets) < MIN_ROWS or (logits.argmax(1) != targets).sum() < MIN_MISTAKES:
+        return 1.0
+    # The loss is convex in 1 / temperature, and its slope is the expected logit less the true one.
+    low, high = 1 / HIGHEST, 1 / LOWEST
+    true = logits[np.arange(len(targets)), targets].sum()
+    for _ in range(20):
+        middle = (low + high) / 2
+        low, high = (low, middle) if (softmax(logits * middle) * logits).sum() > true else (middle, high)
+    return round(1 / middle, 4)

@@ -1,0 +1,166 @@
+"""The span of a context that answers a question."""
+
+import json
+import re
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bertune.config import Blueprint, Config, FileOptions
+from bertune.data.encoding import Text, TextEncoder, Tokens
+from bertune.data.files import Column, Columns, Need, Table, choose_columns
+from bertune.data.files.clues import fold
+from bertune.data.rows import Rows
+from bertune.errors import UserError
+from bertune.sequences import Encoded
+from bertune.tasks.base import Example, Metric, Piece, Record, Task
+from bertune.tasks.maths import f1, softmax
+
+MAX_ANSWER_TOKENS = 30
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def _words(answer: str) -> list[str]:
+    """As SQuAD compares answers: without case, punctuation or articles."""
+    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def match(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
+    """Exact match and F1, each against the answer that suits it best. No answers means that "" is right."""
+    ours, pairs = _words(predicted), []
+    for true in map(_words, answers or [""]):
+        common = (Counter(ours) & Counter(true)).total()
+        pairs.append((float(ours == true), float(ours == true or f1(common, len(ours), len(true)))))
+    return max(exact for exact, _ in pairs), max(overlap for _, overlap in pairs)
+
+
+def _answers(label: Any, texts: Text) -> list[Record]:
+    """From {text: [...], answer_start: [...]}, a list of {text, answer_start}, or an answer's text alone."""
+    if isinstance(label, str) and label.startswith(('{"', '[{"')):
+        label = json.loads(label)
+    try:
+        if isinstance(label, dict) and isinstance(label["text"], list):
+            starts = label.get("answer_start") or [0] * len(label["text"])
+            label = [{"text": text, "start": start} for text, start in zip(label["text"], starts, strict=True)]
+        given = [
+            one if isinstance(one, dict) else {"text": one} for one in (label if isinstance(label, list) else [label])
+        ]
+        return [_locate(str(one["text"]), one.get("answer_start", one.get("start")) or 0, texts[1]) for one in given]
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{label!r:.80} is not an answer: give its text, and perhaps its answer_start.") from error
+
+
+def _locate(text: str, near: int, context: str) -> Record:
+    """Offsets drift when a file is edited, so the nearest occurrence counts."""
+    if not (starts := [found.start() for found in re.finditer(f"(?={re.escape(text.strip())})", context)]):
+        raise ValueError(f"the answer {text[:80]!r} does not occur in its context.")
+    return {"text": text.strip(), "start": min(starts, key=lambda start: abs(start - near))}
+
+
+def _label_rank(column: Column) -> tuple[int, int] | None:
+    return (0, 0) if fold(column.name) in ("answers", "answer", "answer_text", "label") else None
+
+
+@dataclass(frozen=True)
+class QuestionAnswering(Task):
+    """A window's outputs are for its [CLS], which stands for "not here", and for its part of the context."""
+
+    may_abstain: bool = False  # whether some training questions had no answer
+
+    NAME = "qa"
+    METRICS: ClassVar = {"f1": Metric("f1"), "exact_match": Metric("exact match")}
+    HEADLINES = ("f1", "exact_match")
+    FIELDS = ("question", "context")
+    IDENTITY = slice(1, None)
+    USES_SPANS = True
+    PIPELINE = None
+    GRADE = "F1"
+
+    @classmethod
+    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
+        options = replace(options, text=options.text or "question", text_pair=options.text_pair or "context")
+        return choose_columns(table, options, need, label_rank=_label_rank)
+
+    @staticmethod
+    def read_label(cell: Any) -> Any:
+        return None if isinstance(cell, str) and not cell.strip() else cell
+
+    @classmethod
+    def fit(cls, rows: Rows, config: Config) -> Self:
+        answered = [bool(answers) for answers in cls().labels_of(rows)]
+        if not any(answered):
+            raise UserError(f"No question in {rows.table.origin} has an answer, so there is nothing to learn.")
+        return cls(may_abstain=not all(answered))
+
+    def labels_of(self, rows: Rows) -> list[list[Record]]:
+        return rows.convert_labels(_answers, with_text=True)
+
+    def blueprint(self) -> Blueprint:
+        return Blueprint("QuestionAnswering", "span")
+
+    def encode(self, example: Example) -> list[Encoded]:
+        question, context = example.tokens
+        sequence = example.framing.frame([question.ids, context.ids], example.start)
+        sequence = sequence._replace(picks=np.append(0, sequence.places))
+        if example.label is None:
+            return [sequence]
+        winners = np.zeros(2, int)
+        for answer in example.label[:1]:
+            first = context.spans[:, 1].searchsorted(answer["start"], "right")
+            last = context.spans[:, 0].searchsorted(answer["start"] + len(answer["text"])) - 1
+            if sequence.kept.start <= first <= last < sequence.kept.stop:
+                winners = 1 + np.array([first, last]) - example.start
+        return [sequence._replace(targets=(np.arange(sequence.outputs)[:, None] == winners).astype(np.float32))]
+
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+        spans = tokens[1].spans
+        if not len(spans):
+            return self.specimen()
+        logits, first, last, probability = max(map(_best_span, pieces))
+        if self.may_abstain and (doubt := min(pieces, key=lambda one: one.outputs[0].sum())).outputs[0].sum() > logits:
+            return self.specimen() | {"score": float(softmax(doubt.outputs, 0)[0].prod())}
+        words = spans[:, 2]  # an answer takes whole words
+        start, end = spans[words.searchsorted(words[first]), 0], spans[words.searchsorted(words[last], "right") - 1, 1]
+        found = text[1][start:end].lstrip()
+        return {"prediction": found, "start": int(end - len(found)), "end": int(end), "score": probability}
+
+    def specimen(self) -> Record:
+        return {"prediction": "", "start": 0, "end": 0, "score": 0.0}
+
+    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
+        return tuple(np.array([self._match(record) for record in records]).T)
+
+    def measures(self) -> dict[str, Callable[..., Any]]:
+        return {"f1": lambda _, overlap: overlap.mean(), "exact_match": lambda exact, _: exact.mean()}
+
+    @staticmethod
+    def _match(record: Record) -> tuple[float, float]:
+        return match(record["prediction"], [answer["text"] for answer in record["label"]])
+
+    def grade(self, record: Record) -> float:
+        return self._match(record)[1]
+
+    def blunder(self, record: Record) -> float:
+        return (1 - self.grade(record)) * record["score"]
+
+    def show(self, value: str | list[Record]) -> str:
+        return (
+            value if isinstance(value, str) else " / ".join(dict.fromkeys(one["text"] for one in value))
+        ) or "no answer"
+
+    def confidence(self, answer: Record) -> float | None:
+        return answer["score"]
+
+
+def _best_span(piece: Piece) -> tuple[float, int, int, float]:
+    """A window's best span: its summed logits, its first and last token in the context, and its probability."""
+    starts, ends = piece.outputs[1:].T
+    ahead = np.pad(ends, (0, MAX_ANSWER_TOKENS - 1), constant_values=-np.inf)
+    sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(ahead, MAX_ANSWER_TOKENS)
+    first, more = divmod(int(sums.argmax()), MAX_ANSWER_TOKENS)
+    probabilities, kept = softmax(piece.outputs, 0)[1:], piece.sequence.kept
+    return sums.max(), kept[first], kept[first + more], float(probabilities[first, 0] * probabilities[first + more, 1])

@@ -1,0 +1,111 @@
+"""A number for each text or pair."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bertune.config import Blueprint, Config, FileOptions
+from bertune.data.encoding import Text, TextEncoder, Tokens
+from bertune.data.files import Column, Columns, Need, Table, choose_columns
+from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
+from bertune.data.rows import Rows
+from bertune.errors import UserError
+from bertune.tasks.base import Metric, Piece, Record, Task
+from bertune.tasks.maths import pooled
+
+_DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could be either, and is refused
+
+
+def _numeric(column: Column) -> tuple[int, int] | None:
+    return (name_rank(column.name, LABEL_NAMES), 0) if column.profile.numeric and not is_id_name(column.name) else None
+
+
+def _number(label: str) -> float:
+    try:
+        number = float(label.replace(",", ".") if _DECIMAL_COMMA.fullmatch(label) else label)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"the label {label[:80]!r} is not a number such as 3.5.")
+    return number
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    mean: float = 0.0
+    spread: float = 1.0
+
+    NAME = "regression"
+    METRICS: ClassVar = {
+        "spearman": Metric("spearman"),
+        "pearson": Metric("pearson"),
+        "mae": Metric("mean error", -1),
+        "loss": Metric("squared error", -1),
+    }
+    HEADLINES = ("spearman", "pearson")
+    VIEWS = ("scatter",)
+    GRADE = "mean error"
+
+    @classmethod
+    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
+        return choose_columns(table, options, need, label_rank=_numeric)
+
+    @classmethod
+    def fit(cls, rows: Rows, config: Config) -> Self:
+        numbers = np.array(rows.convert_labels(_number))
+        if numbers.min() == numbers.max():
+            raise UserError(
+                f"Every row of {rows.table.origin} has the label {numbers[0]:g}, so there is nothing to learn."
+            )
+        return cls([str(rows.columns.label)], float(numbers.mean()), float(numbers.std()))
+
+    def labels_of(self, rows: Rows) -> list[float]:
+        return rows.convert_labels(_number)
+
+    def blueprint(self) -> Blueprint:
+        return Blueprint("SequenceClassification", "regression", 1, {"mean": self.mean, "spread": self.spread})
+
+    def target(self, label: float) -> np.ndarray:
+        return np.array(label, np.float32)
+
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+        return {"prediction": float(pooled(pieces)[0])}
+
+    def specimen(self) -> Record:
+        return {"prediction": 0.0}
+
+    def focus(self, answer: Record) -> np.ndarray:
+        return np.ones(1)
+
+    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
+        import torch
+
+        return tuple(
+            torch.tensor([record[key] for record in records], dtype=torch.float64) for key in ("prediction", "label")
+        )
+
+    def measures(self) -> dict[str, Callable[..., Any]]:
+        from torchmetrics.functional import regression as metrics
+
+        def correlation(metric: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda predicted, true: metric(predicted, true) if predicted.std() > 0 and true.std() > 0 else 0
+
+        return {
+            "spearman": correlation(metrics.spearman_corrcoef),
+            "pearson": correlation(metrics.pearson_corrcoef),
+            "mae": metrics.mean_absolute_error,
+            "loss": metrics.mean_squared_error,
+        }
+
+    def grade(self, record: Record) -> float:
+        return abs(record["prediction"] - record["label"])
+
+    def blunder(self, record: Record) -> float:
+        return self.grade(record)
+
+    def show(self, value: float) -> str:
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

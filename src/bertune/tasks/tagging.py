@@ -1,0 +1,177 @@
+"""Entities in a text. Every token is tagged, and a word takes the tag of its first token."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bertune.config import Blueprint, Config, FileOptions
+from bertune.data.encoding import Text, TextEncoder, Tokens
+from bertune.data.files import Column, Columns, Need, Table, choose_columns
+from bertune.data.files.clues import name_rank
+from bertune.data.files.conll import TAG
+from bertune.data.framing import Windows
+from bertune.data.labels import namer
+from bertune.data.rows import Rows, Words
+from bertune.errors import UserError
+from bertune.sequences import Encoded
+from bertune.tasks.base import Example, Metric, Piece, Record, Task
+from bertune.tasks.entities import entity, from_spans, runs
+from bertune.tasks.maths import f1
+
+_WORD_NAMES = ({"tokens", "token", "words", "word"},)
+_TAG_NAMES = ({"entities", "spans", "ner"}, {"tag", "label"})
+
+
+def _text_rank(column: Column) -> tuple[int, int] | None:
+    return (3, 0) if column.is_list and name_rank(column.name, _WORD_NAMES) else column.text_rank()
+
+
+def _label_rank(column: Column) -> tuple[int, int] | None:
+    named = name_rank(column.name, _TAG_NAMES)
+    return ("ner" in column.name.casefold(), named) if column.is_list or named else None
+
+
+@dataclass(frozen=True)
+class Tagging(Task):
+    """`labels` are the tags: O, and a B- and an I- for each type."""
+
+    numbered_tags: list[str] | None = None  # what the integers in the training file stood for
+
+    NAME = "tagging"
+    METRICS: ClassVar = {"f1": Metric("entity f1"), "precision": Metric("precision"), "recall": Metric("recall")}
+    HEADLINES = ("f1", "precision", "recall")
+    FIELDS = ("text",)
+    USES_SPANS = True
+    PIPELINE = "token-classification"
+    VIEWS = ("classes",)
+    GRADE = "share exactly right"
+
+    @classmethod
+    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
+        if options.text_pair is not None:
+            raise UserError("task=tagging reads one text a row, and no pair.")
+        return choose_columns(table, options, need, _text_rank, _label_rank)
+
+    @staticmethod
+    def read_label(cell: Any) -> Any:
+        return None if isinstance(cell, str) and not cell.strip() else cell
+
+    @classmethod
+    def fit(cls, rows: Rows, config: Config) -> Self:
+        numbered = config.data.labels or rows.table.declared_classes(rows.columns.label)
+        found = rows.convert_labels(cls([], numbered)._entities, with_text=True)
+        types = {one["label"] for row in found for one in row} | {tag[2:] for tag in numbered or () if tag[1:2] == "-"}
+        if not any(found):
+            raise UserError(f"No row of {rows.table.origin} has an entity, so there is nothing to learn.")
+        return cls(["O", *(f"{prefix}-{name}" for name in sorted(types) for prefix in "BI")], numbered)
+
+    def _entities(self, label: Any, texts: Text) -> list[Record]:
+        (text,) = texts
+        if isinstance(label, str):  # a list in a table's cell
+            label = json.loads(label) if label.lstrip().startswith("[") else label.split()
+        if not isinstance(label, list):
+            raise ValueError(f"the label {label!r:.80} is neither a list of tags nor one of spans.")
+        if not label or isinstance(label[0], dict | list):
+            return from_spans(text, label)
+        spans = (text if isinstance(text, Words) else Words.join(text.split(" "))).spans
+        if len(label) != len(spans):
+            raise ValueError(f"there are {len(label)} tags for {len(spans)} words.")
+        tags = [dict(enumerate(self.numbered_tags or self.labels)).get(tag, tag) for tag in label]
+        if odd := [tag for tag in tags if not TAG.fullmatch(str(tag))]:
+            hint = " Say what the integers stand for, with data.labels=[O,B-PER,...]." * isinstance(odd[0], int)
+            raise ValueError(f"{odd[0]!r} is not a tag such as O, B-PER or I-PER.{hint}")
+        return [entity(text, name, spans[first, 0], spans[last, 1]) for name, first, last in runs(tags)]
+
+    def labels_of(self, rows: Rows) -> list[list[Record]]:
+        name_of = namer(["-"], list(dict.fromkeys(name for tag in self.labels for name, _, _ in runs([tag]))))
+        return rows.convert_labels(
+            lambda *row: [one | {"label": name_of(one["label"])} for one in self._entities(*row)], with_text=True
+        )
+
+    def blueprint(self) -> Blueprint:
+        return Blueprint("TokenClassification", "tags", len(self.labels))
+
+    def loss_terms(self, windows: Windows) -> np.ndarray:
+        return windows.kept
+
+    def encode(self, example: Example) -> list[Encoded]:
+        (tokens,) = example.tokens
+        sequence = example.framing.frame([tokens.ids], example.start)
+        targets = None if example.label is None else np.zeros(len(sequence.kept), np.int64)
+        for one in example.label or ():
+            if f"I-{one['label']}" in self.labels:  # a stock model may name its tags otherwise
+                first = tokens.spans[:, 1].searchsorted(one["start"], "right") - example.start
+                end = tokens.spans[:, 0].searchsorted(one["end"]) - example.start
+                assert targets is not None
+                targets[max(first, 0) : max(end, 0)] = self.labels.index(f"I-{one['label']}")
+                targets[max(first, 0) : max(min(first + 1, end), 0)] -= 1  # its B- tag
+        return [sequence._replace(picks=sequence.places, targets=targets)]
+
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+        spans = tokens[0].spans
+        probabilities = np.zeros((len(spans), len(self.labels)))
+        for sequence, outputs in pieces:  # a window counts for most where it has context on both sides
+            depth = np.arange(1, len(outputs) + 1)
+            probabilities[sequence.kept] += outputs * np.minimum(depth, depth[::-1])[:, None]
+        probabilities /= probabilities.sum(1, keepdims=True)
+
+        if isinstance(text[0], Words):
+            words = text[0].spans
+            firsts = spans[:, 1].searchsorted(words[:, 0], "right")
+            has_token = firsts < spans[:, 0].searchsorted(words[:, 1])
+        else:
+            firsts = np.flatnonzero(np.diff(spans[:, 2], prepend=-1))
+            words = np.column_stack([spans[firsts, 0], spans[np.append(firsts, len(spans))[1:] - 1, 1]])
+            has_token = np.ones(len(words), bool)
+        tags, scores = ["O"] * len(words), np.ones(len(words))
+        for word in np.flatnonzero(has_token):
+            tags[word], scores[word] = (
+                self.labels[probabilities[firsts[word]].argmax()],
+                probabilities[firsts[word]].max(),
+            )
+
+        entities = []
+        for name, first, last in runs(tags):
+            start, end = words[first, 0], words[last, 1]
+            start = end - len(text[0][start:end].lstrip())  # some tokenizers count the space before a word
+            entities.append(entity(text[0], name, start, end) | {"score": float(scores[first : last + 1].mean())})
+        return {"prediction": entities}
+
+    def specimen(self) -> Record:
+        return {"prediction": [entity("a", "a", 0, 1) | {"score": 1.0}]}
+
+    def fields(self, text: Text) -> Record:
+        return {"text": str(text[0])} | ({"tokens": text[0].words} if isinstance(text[0], Words) else {})
+
+    def text_of(self, record: Record) -> Text:
+        return self.text_from(record.get("tokens", record["text"]))
+
+    def text_from(self, given: Any) -> Text:
+        return (Words.join(given) if isinstance(given, list) else given,)
+
+    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
+        sets = map(self.class_sets, records)
+        return tuple(np.array([(len(true & found), len(found), len(true)) for true, found in sets]).T)
+
+    def measures(self) -> dict[str, Callable[..., Any]]:
+        return {
+            "f1": lambda right, found, true: f1(right.sum(), found.sum(), true.sum()),
+            "precision": lambda right, found, _: right.sum() / max(found.sum(), 1),
+            "recall": lambda right, _, true: right.sum() / max(true.sum(), 1),
+        }
+
+    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
+        true, found = ({(e["label"], e["start"], e["end"]) for e in record[key]} for key in ("label", "prediction"))
+        return true, found
+
+    def grade(self, record: Record) -> float:
+        return float(not self.blunder(record))
+
+    def blunder(self, record: Record) -> float:
+        return len(set.symmetric_difference(*self.class_sets(record)))
+
+    def show(self, value: list[Record]) -> str:
+        return ", ".join(f"{one['text']} ({one['label']})" for one in value) or "no entity"

@@ -1,0 +1,74 @@
+"""What follows training. It all works on the model as it was saved, which proves the stored form too."""
+
+from contextlib import closing
+from typing import Any
+
+from bertune import terminal
+from bertune.config import Config
+from bertune.errors import UserError
+from bertune.inference.card import write_card
+from bertune.inference.predictor import Predictor, load
+from bertune.inference.scoring import Scoring
+from bertune.report import write_report
+from bertune.runs import Run
+from bertune.storage import write_json
+from bertune.tasks.base import Record
+from bertune.tasks.intervals import intervals, resample
+from bertune.training.corpus import Corpus
+from bertune.training.datamodule import examples_of
+from bertune.training.predictions import write_predictions
+
+EXPLAINED_ROWS, EXPLAINED_TOKENS = 8, 1000
+
+
+def conclude(config: Config, corpus: Corpus, run: Run, test: bool, device: Any = None) -> None:
+    predictor = load(run, config.head._target_, device=device)
+    if not run.analysis_file.exists():
+        records = run.predictions("validation")
+        resamples = _record_scores(run, "validation", corpus, records, run.result["metrics"]["validation"])
+        write_json(run.analysis_file, {"resamples": resamples, "explanations": _explain_worst(predictor, records)})
+    if test and "test" in corpus.splits:
+        _score_test(run, corpus, predictor)
+    write_card(run.model, run.result)
+    run.update(status="finished")
+    write_report(run.path, config.report_texts)
+
+
+def _record_scores(
+    run: Run, name: str, corpus: Corpus, records: list[Record], scores: dict[str, float]
+) -> dict[str, list[float]]:
+    result, task = run.result, corpus.task
+    resamples = resample(
+        task, records, [one for one in dict.fromkeys([*task.HEADLINES, result["monitor"]]) if one in scores]
+    )
+    run.update(
+        metrics=result["metrics"] | {name: scores},
+        intervals=result.get("intervals", {}) | {name: intervals(task, scores, len(records), resamples)},
+    )
+    return resamples
+
+
+def _score_test(run: Run, corpus: Corpus, predictor: Predictor) -> None:
+    split, examples = corpus.splits["test"], examples_of(corpus, "test", predictor.encoder)
+    scoring = Scoring(predictor.engine, examples)
+    with closing(terminal.Bar("Test", len(split))) as bar:
+        scoring.run_all(bar)
+    records = scoring.answers(split.texts())
+    if split.labels is not None:
+        records = [{"label": label} | answer for label, answer in zip(split.labels, records, strict=True)]
+    write_predictions(run, "test", corpus, examples, records)
+    if split.labels is not None:
+        _record_scores(run, "test", corpus, records, corpus.task.score(records))
+
+
+def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, list[Record]]:
+    """The worst mistakes, as far as a few seconds go."""
+    task, explained, tokens = predictor.task, {}, 0
+    for record in sorted(filter(task.blunder, records), key=task.blunder, reverse=True)[:EXPLAINED_ROWS]:
+        try:
+            explained[record["row"]] = predictor.explain(task.text_of(record), record)
+        except UserError:  # not every task, head and length can be explained, and the report can do without
+            break
+        if (tokens := tokens + min(record["length"], predictor.encoder.settings.max_length)) > EXPLAINED_TOKENS:
+            break
+    return explained

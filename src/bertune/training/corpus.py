@@ -1,0 +1,129 @@
+"""A run's data: checked, labelled, and divided into training, validation and test."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xxhash
+
+from bertune.config import Config, DataConfig
+from bertune.data.files import Columns, Table
+from bertune.data.rows import Rows, like_training, objects
+from bertune.data.sources import SPLITS, find_source, load_tables
+from bertune.data.splits import Split, hold_out, subset
+from bertune.errors import UserError
+from bertune.tasks import TASK_TYPES, Classification, Task
+
+EVAL_SUBSET_SEED = 0  # runs with different seeds are scored on the same rows
+
+
+@dataclass(frozen=True)
+class Corpus:
+    source: str
+    form: str  # how the training file was read
+    columns: Columns
+    task: Task
+    splits: dict[str, Split]  # train, validation and perhaps test
+    notes: list[str]  # what the user should know about the data
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes if any text, label or split does."""
+        parts = [self.task.labels, *(split.fingerprint for split in self.splits.values())]
+        return xxhash.xxh3_128_hexdigest(repr(parts).encode())
+
+
+def load_corpus(config: Config) -> Corpus:
+    kind, data = TASK_TYPES[config.task], config.data
+    kind.check(config)
+    # Pretraining must leave the splits that a later fine-tuning is scored on unread.
+    tables = load_tables(replace(data, test=None), ["train"]) if kind.SELF_SUPERVISED else load_tables(data)
+    train = kind.read(tables.pop("train"), data, "required")
+    task = kind.fit(train, config)
+
+    rows = {"train": train}
+    for name, table in tables.items():
+        options = like_training(data, train.columns, table)
+        rows[name] = kind.read(table, options, "optional" if name == "test" else "required")
+    notes = []
+    if unlabelled := "test" in rows and _is_unlabelled(rows["test"], task):
+        rows["test"] = replace(rows["test"], labels=None)
+        notes.append("The test split has no labels, so it gets predictions but no scores.")
+    labelled = [part for name, part in rows.items() if not (unlabelled and name == "test")]
+    notes += [note for part in rows.values() for note in part.blank_notes()]
+    notes += [part.column_note() for part in labelled if part.columns != train.columns]
+    if data.labels is None:  # nobody has said what integers stand for
+        notes += [note for part in labelled for note in task.label_notes(part)]
+
+    splits = {name: _to_split(part, None if unlabelled and name == "test" else task) for name, part in rows.items()}
+    notes += _check_training(task, splits["train"], train.table)
+    if kind.SELF_SUPERVISED:
+        splits["train"], notes = _without_later_validation(splits["train"], train.table, data, notes)
+    if "validation" not in splits:
+        splits["train"], splits["validation"] = _hold_out(splits["train"], task, data.validation_size)
+    splits = {name: _limit(splits[name], name, task, config) for name in SPLITS if name in splits}
+    _check_training(task, splits["train"], train.table)
+    return Corpus(find_source(data), train.table.form, train.columns, task, splits, notes + _overlap_notes(splits))
+
+
+def _is_unlabelled(rows: Rows, task: Task) -> bool:
+    """Benchmarks hide their test labels behind -1, which in other files is a class."""
+    hidden = [None, "", *{"-1"}.difference(task.labels)]
+    return rows.labels is None or all(label in hidden for label in rows.labels)
+
+
+def _to_split(rows: Rows, task: Task | None) -> Split:
+    labels = None if task is None else objects(task.labels_of(rows))
+    return Split(rows.texts, rows.usable, rows.table.numbers[rows.usable], rows.keys[rows.usable], labels)
+
+
+def _check_training(task: Task, split: Split, table: Table) -> list[str]:
+    assert split.labels is not None
+    return task.check_training(split.labels, split.numbers, table.origin)
+
+
+def _strata(split: Split, task: Task) -> np.ndarray:
+    return np.zeros(len(split), int) if split.labels is None else task.strata(split.labels)
+
+
+def _hold_out(split: Split, task: Task, share: float) -> tuple[Split, Split]:
+    held = hold_out(split.keys, _strata(split, task), share)
+    if not held.any():
+        raise UserError(
+            "There are too few different texts to hold any out for validation: no class has two. "
+            "Add rows, or check that data.text and data.label are the right columns."
+        )
+    return split.select(~held), split.select(held)
+
+
+def _without_later_validation(
+    split: Split, table: Table, data: DataConfig, notes: list[str]
+) -> tuple[Split, list[str]]:
+    """Where the table has labels, leave out the rows that fine-tuning on it would hold out, for any task."""
+    rows = Classification.read(table, data, "optional")
+    if rows.labels is None or data.validation:
+        return split, notes
+    keys, (_, classes) = (
+        rows.keys[rows.usable],
+        np.unique([one.casefold() for one in rows.usable_labels], return_inverse=True),
+    )
+    held = hold_out(keys, classes, data.validation_size) | hold_out(keys, classes * 0, data.validation_size)
+    left_out = np.isin(split.keys, keys[held])
+    note = f"Left out {left_out.sum():,} texts, which fine-tuning on these labelled rows would hold out for validation."
+    return split.select(~left_out), [*notes, note]
+
+
+def _limit(split: Split, name: str, task: Task, config: Config) -> Split:
+    size, seed = (
+        (config.data.limit_train, config.seed) if name == "train" else (config.data.limit_eval, EVAL_SUBSET_SEED)
+    )
+    return split if size is None else split.select(subset(split.keys, _strata(split, task), size, seed))
+
+
+def _overlap_notes(splits: dict[str, Split]) -> list[str]:
+    train = splits["train"].keys
+    counts = {name: np.isin(split.keys, train).sum() for name, split in splits.items() if name != "train"}
+    return [
+        f"{count:,} of the {len(splits[name]):,} {name} texts also occur in training."
+        for name, count in counts.items()
+        if count
+    ]

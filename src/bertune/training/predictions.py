@@ -1,0 +1,20 @@
+"""A run's `predictions/`."""
+
+from collections.abc import Iterable
+
+from bertune.records import write_records
+from bertune.runs import Run
+from bertune.tasks.base import Record
+from bertune.tasks.examples import Examples
+from bertune.training.corpus import Corpus
+
+
+def write_predictions(run: Run, name: str, corpus: Corpus, examples: Examples, records: Iterable[Record]) -> None:
+    """Each row's number, texts and record, its `length` in tokens, and whether it was `cut`."""
+    split = corpus.splits[name]
+    columns = split.numbers.tolist(), examples.tokens.lengths.sum(1).tolist(), examples.cut_rows().tolist()
+    whole = (
+        {"row": number, **corpus.task.fields(text), **record, "length": length, "cut": cut}
+        for text, record, number, length, cut in zip(split.texts(), records, *columns, strict=True)
+    )
+    write_records(whole, run.predictions_file(name))

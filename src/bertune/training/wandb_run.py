@@ -1,0 +1,75 @@
+"""A run in Weights & Biases. Texts and weights go there only when asked for."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from lightning.pytorch.loggers import Logger, WandbLogger
+
+from bertune import terminal
+from bertune.config import Config
+from bertune.errors import Pruned
+from bertune.runs import Run
+from bertune.tasks import Task
+
+UPLOADED_MISTAKES = 200
+
+
+@contextmanager
+def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or the client reports to its makers, even offline
+    import wandb
+
+    settings = wandb.Settings(silent=True, console="off", save_code=False, disable_git=True)
+    wandb.setup(settings)
+    # Without a key, wandb.init would wait at a prompt.
+    offline = wandb.setup().settings.mode in ("offline", "disabled") or not wandb.login(prompt=False, verify=False)
+    result = run.result
+    group = (result.get("sweep") or {}).get("name")
+    tracked = wandb.init(
+        id=result.get("wandb_id") or os.urandom(6).hex(),
+        resume=None if offline else "allow",  # offline parts join up under their id when they are synced
+        project=config.logger.project,
+        entity=config.logger.entity,
+        group=group,
+        name=f"{group}/{run.path.name}" if group else run.path.name,
+        dir=run.path,
+        config=asdict(config),
+        mode="offline" if offline else None,
+        reinit="create_new",
+        settings=settings,
+    )
+    try:
+        run.update(wandb_id=tracked.id)
+        yield WandbLogger(experiment=tracked)
+        _log_outcome(wandb, tracked, config, run, task)
+    except BaseException as error:
+        tracked.finish(exit_code=0 if isinstance(error, Pruned) else 1)
+        raise
+    where = f"offline; upload it with: wandb sync {tracked.settings.sync_dir}" if offline else str(tracked.url)
+    tracked.finish()
+    terminal.say("W&B", where)
+
+
+def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task) -> None:
+    result, records = run.result, run.predictions("validation")
+    if "confusion" in task.VIEWS:
+        # The library's own helper lists every pair of classes, empty ones too.
+        counts = Counter((record["label"], record["prediction"]) for record in records)
+        table = wandb.Table(["Actual", "Predicted", "nPredictions"], data=[[*pair, n] for pair, n in counts.items()])
+        fields = {name: name for name in table.columns}
+        chart = wandb.plot_table("wandb/confusion_matrix/v1", table, fields, {"title": "Validation"})
+        tracked.log({"confusion_matrix": chart})
+    if config.logger.texts:
+        worst = sorted(filter(task.blunder, records), key=task.blunder, reverse=True)[:UPLOADED_MISTAKES]
+        rows = [["\n".join(task.text_of(one)), task.show(one["label"]), task.show(one["prediction"])] for one in worst]
+        tracked.log({"mistakes": wandb.Table(["text", "label", "prediction"], data=rows)})
+    if config.logger.weights:
+        tracked.log_artifact(str(run.model), name=f"model-{tracked.id}", type="model")
+    # Left alone, the summary would hold the last validation's scores, not the saved model's.
+    for split, metrics in result["metrics"].items():
+        tracked.summary.update({f"{split}/{name}": value for name, value in metrics.items()})
+    tracked.summary.update({key: result[key] for key in ("best_step", "train_seconds", "train_examples")})
