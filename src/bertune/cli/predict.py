@@ -69,9 +69,8 @@ def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -
 
 def _note_blanks(count: int) -> None:
     if count:
-        terminal.note(
-            f"{count:,} of the texts {'is' if count == 1 else 'are'} blank. For those, the answer is only the model's habit."
-        )
+        verb = "is" if count == 1 else "are"
+        terminal.note(f"{count:,} of the texts {verb} blank. For those, the answer is only the model's habit.")
 
 
 def _show(task: Task, record: Record) -> None:

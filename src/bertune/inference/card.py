@@ -47,7 +47,8 @@ def _usage(manifest: Manifest) -> str:
     else:
         name = f"AutoModelFor{task.blueprint().stock_class}"
         stock = f'from transformers import {name}\n\nmodel = {name}.from_pretrained("./")'
-    return f"{ours}\n\nIt is also a stock transformers model, though only bertune cleans and cuts texts as training did.\n\n```python\n{stock}\n```"
+    also = "It is also a stock transformers model, though only bertune cleans and cuts texts as training did."
+    return f"{ours}\n\n{also}\n\n```python\n{stock}\n```"
 
 
 def write_card(folder: Path, result: dict[str, Any]) -> None:
@@ -68,8 +69,8 @@ def write_card(folder: Path, result: dict[str, Any]) -> None:
         _usage(manifest),
         "## Scores",
         _table(score_rows(task, result["metrics"], result.get("intervals", {}))),
-        f"This is the model of step {result['best_step']:,}, chosen by its validation {_plain(result['monitor'])}, which "
-        "flatters the validation scores a little. They say nothing about texts unlike the data.",
+        f"This is the model of step {result['best_step']:,}, chosen by its validation {_plain(result['monitor'])}, "
+        "which flatters the validation scores a little. They say nothing about texts unlike the data.",
         "## Settings",
         _table([("setting", "value"), *(entry for entry in settings if entry[1] is not None)]),
         "Made with " + ", ".join(f"{name} {version}" for name, version in result["versions"].items()) + ".",

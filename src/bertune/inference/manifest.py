@@ -63,7 +63,7 @@ class Manifest:
 
 
 def find_model(source: str) -> Path | str:
-    """The folder of a bertune model or export, given it or its run. For a stock model, its folder or Hub id as a str."""
+    """The folder of a bertune model or export, given it or its run. A stock model's folder or id stays a str."""
     path = Path(source).expanduser()
     for folder in (path / "model", path):
         if (folder / MANIFEST).is_file() or (folder / BEST_RECORD).is_file():

@@ -110,7 +110,7 @@ class Predictor:
                     yield answer
 
     def explain(self, text: Text, answer: Record) -> list[Record]:
-        engine = self._torch_engine("Explaining")
+        engine = self.torch_engine("Explaining")
         from bertune.inference.explanation import explanation
 
         return explanation(engine, self.task, self.encoder, text, answer)
@@ -120,7 +120,7 @@ class Predictor:
 
         Texts are cut to length. `bertune inspect` shows which token each vector is for.
         """
-        engine, inputs = self._torch_engine("Embedding"), self._inputs(texts, (1, 2))
+        engine, inputs = self.torch_engine("Embedding"), self._inputs(texts, (1, 2))
         framing = self.task.framing(self.encoder, self.encoder.settings.max_length)
         vectors: list[np.ndarray] = []
         with closing(Bar("Embed", len(inputs))) as bar:
@@ -130,7 +130,7 @@ class Predictor:
                 bar.advance(len(chunk))
         return vectors if tokens else np.array(vectors, np.float32).reshape(-1, engine.network.model.config.hidden_size)
 
-    def _torch_engine(self, purpose: str) -> "TorchEngine":
+    def torch_engine(self, purpose: str) -> "TorchEngine":
         if not hasattr(self.engine, "network"):
             raise UserError(f"{purpose} needs the run itself: an export holds only what predicting takes.")
         return self.engine  # type: ignore[return-value]

@@ -1,29 +1,39 @@
 """Running an export in ONNX Runtime. This needs neither torch nor transformers, and so starts fast."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
-from bertune.inference.manifest import Manifest
+from bertune.inference.manifest import MANIFEST, Manifest
 from bertune.sequences import Encoded
 
-GRAPH = "model.onnx"
+GRAPH, TOKENIZER = "model.onnx", "tokenizer.json"
+FILES = {GRAPH, f"{GRAPH}.data", TOKENIZER, MANIFEST}
 OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` before them
 
 
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers, from its import on
+    return require("onnxruntime", "onnx")
+
+
 class OnnxEngine:
-    pass_tokens = 1024
+    pass_tokens = 512
 
     def __init__(self, graph: Path) -> None:
-        runtime = require("onnxruntime", "onnx")
+        runtime = _runtime()
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.log_severity_level = 3
-        self._session = runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow without VNNI
+        slower = ["SkipLayerNormFusion", "BiasGeluFusion"]  # than the operators that they would join
+        self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
         self._inputs = [entry.name for entry in self._session.get_inputs()]
 
     def rounds(self, tokens: int) -> bool:
@@ -46,9 +56,9 @@ def is_export(folder: Path) -> bool:
 
 def load_export(folder: Path) -> tuple[OnnxEngine, TextEncoder, Manifest]:
     manifest = Manifest.read(folder)
-    require("onnxruntime", "onnx")
+    _runtime()
     try:
-        engine, backend = OnnxEngine(folder / GRAPH), Tokenizer.from_file(str(folder / "tokenizer.json"))
+        engine, backend = OnnxEngine(folder / GRAPH), Tokenizer.from_file(str(folder / TOKENIZER))
     except Exception as error:  # neither library has a base class for its errors
         raise UserError(f"{folder} is damaged: {first_line(error)}") from error
     return engine, TextEncoder(backend, manifest.text), manifest

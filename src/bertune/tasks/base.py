@@ -208,6 +208,10 @@ class Task(ABC):
     def blunder(self, record: Record) -> float:
         """0 for a right answer, and the higher the more confidently or badly wrong it is."""
 
+    def worst(self, records: Sequence[Record]) -> list[Record]:
+        """The mistakes, the worst first."""
+        return sorted(filter(self.blunder, records), key=self.blunder, reverse=True)
+
     def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
         """What is true of a row and what was predicted, as tuples that begin with a class. For the `classes` view."""
         raise NotImplementedError

@@ -64,7 +64,7 @@ def _score_test(run: Run, corpus: Corpus, predictor: Predictor) -> None:
 def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, list[Record]]:
     """The worst mistakes, as far as a few seconds go."""
     task, explained, tokens = predictor.task, {}, 0
-    for record in sorted(filter(task.blunder, records), key=task.blunder, reverse=True)[:EXPLAINED_ROWS]:
+    for record in task.worst(records)[:EXPLAINED_ROWS]:
         try:
             explained[record["row"]] = predictor.explain(task.text_of(record), record)
         except UserError:  # not every task, head and length can be explained, and the report can do without

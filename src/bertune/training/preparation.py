@@ -64,7 +64,10 @@ def prepare(config: Config) -> Prepared:
 
 def _choose_monitor(config: Config, corpus: Corpus) -> str:
     task = corpus.task
-    monitor, allowed = config.monitor or task.default_monitor(config), [name for name, one in task.METRICS.items() if one.sign]
+    monitor, allowed = (
+        config.monitor or task.default_monitor(config),
+        [name for name, one in task.METRICS.items() if one.sign],
+    )
     if monitor not in allowed:
         raise UserError(f"monitor={monitor} is not allowed: for {task.NAME} it must be one of {', '.join(allowed)}.")
     if monitor == "auroc" and len(set(task.strata(corpus.splits["validation"].labels))) == 1:

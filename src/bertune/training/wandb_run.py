@@ -64,7 +64,7 @@ def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task)
         chart = wandb.plot_table("wandb/confusion_matrix/v1", table, fields, {"title": "Validation"})
         tracked.log({"confusion_matrix": chart})
     if config.logger.texts:
-        worst = sorted(filter(task.blunder, records), key=task.blunder, reverse=True)[:UPLOADED_MISTAKES]
+        worst = task.worst(records)[:UPLOADED_MISTAKES]
         rows = [["\n".join(task.text_of(one)), task.show(one["label"]), task.show(one["prediction"])] for one in worst]
         tracked.log({"mistakes": wandb.Table(["text", "label", "prediction"], data=rows)})
     if config.logger.weights:

@@ -1,0 +1,70 @@
+"""Converting a model to ONNX."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from bertune.data.encoding import TextEncoder
+from bertune.errors import UserError, first_line, require
+from bertune.inference.manifest import Manifest
+from bertune.inference.runtime import GRAPH, OUTPUT, TOKENIZER
+from bertune.nn.int8 import quantise
+from bertune.nn.network import Network
+from bertune.nn.stock import takes_segments
+
+OPSET = 23  # the first with a fused Attention
+
+
+class _Graph(nn.Module):
+    def __init__(self, network: Network, names: list[str]) -> None:
+        super().__init__()
+        self.network, self.names = network, names
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        logits = self.network.padded(dict(zip(self.names, inputs, strict=True)))
+        return logits, self.network.head.activate(logits).clone()  # an output of its own, even if equal
+
+
+def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest: Manifest, int8: bool) -> None:
+    """With `int8`, the network is of no further use in torch."""
+    require("onnxscript", "onnx")
+    if int8:
+        quantise(network.model.base_model)
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * takes_segments(network.model.config)]
+    examples = [torch.ones(2, 5, dtype=torch.int64) for _ in names]
+    try:
+        with _quiet_exporter():
+            program = torch.onnx.export(
+                _Graph(network.cpu(), names).eval(),
+                (examples,),
+                input_names=names,
+                output_names=["logits", OUTPUT],
+                dynamic_shapes=([{0: "batch", 1: "tokens"}] * len(names),),
+                opset_version=OPSET,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = first_line(error.__cause__ or error)
+        raise UserError(f"torch cannot convert this {network.model.config.model_type} to ONNX: {reason}") from error
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths in them
+    folder.mkdir()
+    program.save(folder / GRAPH, external_data=True)  # which the runtime maps, and so loads faster
+    encoder.backend.save(str(folder / TOKENIZER))
+    manifest.write(folder)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,62 @@
+"""What the report of several runs shows."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from bertune.report.charts import Axis, Chart, Series
+from bertune.report.curves import read_curves
+from bertune.report.leaderboard import describe, remark
+from bertune.report.ranking import League, Ranking
+
+COLOURED = 6  # the best groups; the others are grey
+
+
+def sweep_page(ranking: Ranking) -> dict[str, Any]:
+    boards = [
+        {"league": league, "charts": _charts(league), "effects": [_effect(league, key) for key in ranking.varied]}
+        for league in ranking.leagues
+    ]
+    return {"ranking": ranking, "boards": boards, "remark": remark}
+
+
+def _charts(league: League) -> list[Chart]:
+    losses, scores, costs = [], [], []
+    for place, group in reversed(list(enumerate(league.groups))):  # the best is drawn last, on top
+        name, colour = describe(group.settings), place if place < COLOURED else None
+        for job in group.jobs:
+            history = job.result["history"]
+            steps, values = read_curves(job.run).get("train/loss", ([], []))
+            # Settings differ in their steps, so the curves share time instead.
+            seconds = np.array(steps) * job.result["train_seconds"] / job.result["train_steps"]
+            losses.append(Series(seconds, values, name, colour=colour))
+            times, metrics = ([entry[key] for entry in history] for key in ("train_seconds", "metrics"))
+            scores.append(Series(times, [one[league.monitor] for one in metrics], name, "line dots", colour))
+            costs.append(Series([job.result["train_seconds"]], [job.score], name, "dots", colour))
+    charts = {
+        "Training loss": ("loss", losses),
+        f"Validation {league.monitor} while training": (league.monitor, scores),
+        f"Best {league.monitor} against training time": (league.monitor, costs),
+    }
+    return [Chart(title, Axis("seconds", zero=True), Axis(y), series) for title, (y, series) in charts.items()]
+
+
+def _effect(league: League, key: str) -> Chart:
+    """Every job's score by its value of one setting, and the mean for each value."""
+    scores = defaultdict(list)
+    for group in league.groups:
+        scores[group.settings[key]] += [job.score for job in group.jobs]
+    try:
+        values = sorted(scores, key=float)
+        numbers = list(map(float, values))
+    except ValueError:
+        values, numbers = sorted(scores), []
+    places = numbers if len(numbers) > COLOURED else list(map(float, range(len(values))))  # many values make a scale
+    counts = [len(scores[value]) for value in values]
+    series = [
+        Series(np.repeat(places, counts), np.concatenate([scores[value] for value in values]), "", "dots", None),
+        Series(places, [np.mean(scores[value]) for value in values], "mean", "line dots"),
+    ]
+    x = Axis("", names=() if places is numbers else [value[-18:] for value in values])
+    return Chart(key, x, Axis(league.monitor), series if len(values) > 1 else [])

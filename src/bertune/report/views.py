@@ -1,0 +1,106 @@
+"""Ways to look at a split's scored records."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bertune.report.charts import Axis, Chart, Series
+from bertune.tasks.base import Record, Task
+from bertune.tasks.maths import f1
+
+MATRIX_CLASSES, LISTED_CLASSES, SCATTERED_ROWS = 16, 100, 2000
+MISTAKES, MISTAKE_CHARACTERS = 20, 1500
+CONFIDENCE_BINS, LENGTH_BINS = 10, 5
+
+
+def confusion(task: Task, records: Sequence[Record]) -> dict[str, Any]:
+    """Of many classes, those in the commonest confusions."""
+    counts = Counter((record["label"], record["prediction"]) for record in records)
+    confused = [name for pair, _ in counts.most_common() if pair[0] != pair[1] for name in pair]
+    shown = list(dict.fromkeys([*confused, *task.labels]))[:MATRIX_CLASSES]
+    labels, totals = [name for name in task.labels if name in shown], Counter(record["label"] for record in records)
+    rows = [[(counts[true, other], counts[true, other] / (totals[true] or 1)) for other in labels] for true in labels]
+    return {"labels": labels, "rows": rows, "whole": len(labels) == len(task.labels)}
+
+
+def classes(task: Task, records: Sequence[Record]) -> dict[str, Any]:
+    """The weakest first."""
+    true, found, right = Counter[str](), Counter[str](), Counter[str]()
+    for ours, theirs in map(task.class_sets, records):
+        for counter, members in ((true, ours), (found, theirs), (right, ours & theirs)):
+            counter.update(member[0] for member in members)
+    rows = [
+        {
+            "name": name,
+            "precision": right[name] / (found[name] or 1),
+            "recall": right[name] / (true[name] or 1),
+            "f1": f1(right[name], found[name], true[name]),
+            "support": true[name],
+        }
+        for name in true | found
+    ]
+    return {"rows": sorted(rows, key=lambda row: (row["f1"], row["name"]))[:LISTED_CLASSES], "count": len(rows)}
+
+
+def calibration(task: Task, records: Sequence[Record]) -> Chart:
+    """Bins hold equally many rows, since a good model's confidences crowd near 1."""
+    pairs = np.array([(task.confidence(record), task.grade(record)) for record in records])
+    bins = np.array_split(pairs[pairs[:, 0].argsort(kind="stable")], max(1, min(CONFIDENCE_BINS, len(pairs) // 10)))
+    sure, right = np.array([part.mean(0) for part in bins]).T
+    ends = [min(sure.min(), right.min()), 1]
+    gap = np.average(np.abs(sure - right), weights=list(map(len, bins)))
+    series = [Series(ends, ends, style="guide", colour=None), Series(sure, right, style="line dots")]
+    caption = f"On the dashed line the model is as sure as it is right. It is {100 * gap:.1f} points off on average."
+    return Chart("Calibration", Axis("confidence"), Axis(task.GRADE), series, caption)
+
+
+def scatter(task: Task, records: Sequence[Record]) -> Chart:
+    shown = records[:: -(-len(records) // SCATTERED_ROWS)]
+    true, predicted = ([record[key] for record in shown] for key in ("label", "prediction"))
+    ends = [min(true), max(true)]
+    series = [Series(true, predicted, style="cloud"), Series(ends, ends, style="guide", colour=None)]
+    return Chart("Prediction against label", Axis("label"), Axis("prediction"), series)
+
+
+VIEWS = {view.__name__: view for view in (confusion, classes, calibration, scatter)}
+
+
+def by_length(task: Task, records: Sequence[Record]) -> list[dict[str, Any]]:
+    lengths, grades, cut = np.array([(one["length"], task.grade(one), one["cut"]) for one in records]).T
+    bins = np.quantile(lengths, np.arange(1, LENGTH_BINS) / LENGTH_BINS).searchsorted(lengths)
+    return [
+        {
+            "shortest": int(lengths[chosen].min()),
+            "longest": int(lengths[chosen].max()),
+            "rows": int(chosen.sum()),
+            "grade": grades[chosen].mean(),
+            "cut": cut[chosen].mean(),
+        }
+        for chosen in (bins == number for number in np.unique(bins))
+    ]
+
+
+def mistakes(task: Task, records: Sequence[Record], explanations: dict[str, list[Record]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "row": record["row"],
+            "label": task.show(record["label"]),
+            "prediction": task.show(record["prediction"]),
+            "confidence": task.confidence(record),
+            "texts": [_shortened(text) for text in task.text_of(record)],
+            "words": _shaded(explanations.get(str(record["row"]), [])),
+        }
+        for record in task.worst(records)[:MISTAKES]
+    ]
+
+
+def _shortened(text: str) -> str:
+    half = MISTAKE_CHARACTERS // 2
+    return text if len(text) <= MISTAKE_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
+
+
+def _shaded(words: list[Record]) -> list[Record]:
+    heaviest = max((abs(word["weight"]) for word in words), default=0) or 1
+    return [word | {"shade": round(word["weight"] / heaviest, 2)} for word in words]
