@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from transformers import AutoConfig
 
 import bertune
+from bertune.cli.main import main
 from toys import make_model, toy_rows, write_csv
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -80,3 +82,31 @@ def real_data():
     if not root or not Path(root, "files").is_dir():
         pytest.skip("BERTUNE_DATA does not point at the real data sets")
     return Path(root).resolve()
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and gives its status, output and error output."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            return stop.code, *capsys.readouterr()
+        return 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def bert_tiny():
+    """The name of a real pretrained model."""
+    name = "google/bert_uncased_L-2_H-128_A-2"
+    try:
+        AutoConfig.from_pretrained(name)
+    except OSError:
+        pytest.skip(f"cannot get {name} from the Hub")
+    return name

@@ -7,44 +7,23 @@ import sys
 from pathlib import Path
 
 import pytest
-from hydra import compose, initialize_config_dir
-from omegaconf import OmegaConf
 
-from bertune.cli.main import main
-from bertune.cli.settings import CONF, to_config
-from bertune.training.run import Run
-from toys import same_weights, toy_rows, write_csv
-
-ROOT = Path(__file__).parents[1]
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    """Runs a command in an empty folder, and gives its status, output and error output."""
-    (tmp_path / "cwd").mkdir()
-    monkeypatch.chdir(tmp_path / "cwd")
-
-    def run(*arguments):
-        capsys.readouterr()
-        try:
-            main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            return stop.code, *capsys.readouterr()
-        return 0, *capsys.readouterr()
-
-    return run
+from bertune.cli.settings import CONF, compose
+from toys import toy_rows, write_csv
 
 
 def settings(*overrides):
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        return to_config(OmegaConf.to_container(compose("config", list(overrides))))
+    return compose(overrides)[0].config()
 
 
 @pytest.mark.parametrize("choice", [f"{file.parent.name}={file.stem}" for file in sorted(CONF.glob("*/*.yaml"))])
 def test_every_shipped_config_composes_and_takes_effect(choice):
-    config = settings(choice, *["data.train=x.csv"] * (choice == "data=file"))
+    def effect(*overrides):
+        composed, hydra = compose(overrides)
+        return composed.config(), composed.search, hydra.sweeper.params
+
     defaults = ("data=sample", "head=softmax", "logger=csv", "model=bert_base", "recipe=standard")
-    assert (config == settings()) == (choice in defaults)
+    assert (effect(choice, *["data.train=x.csv"] * (choice == "data=file")) == effect()) == (choice in defaults)
 
 
 def test_the_reference_recipes():
@@ -90,7 +69,6 @@ def test_the_reference_recipes():
         ("budget=20", "a time such as"),
         ("trainer.precision=bf16-true", "trainer.precision=bf16-true is not allowed"),
         ("trainer.accelerator=abacus", "abacus"),
-        ("trainer.devices=2", "several devices"),
         ("trainer.val_check_interval=99", "more batches than an epoch has"),
     ],
 )
@@ -114,24 +92,6 @@ def test_a_run_never_overwrites_another(cli, toy_overrides, trained):
     status, _, err = cli("train", *toy_overrides, f"hydra.run.dir={trained.path}")
     assert (status, trained.result) == (1, before)
     assert "never overwrites" in err
-
-
-def test_a_job_in_a_sweep_equals_the_same_run_alone(cli, toy_overrides, train):
-    status, out, _ = cli("train", "-m", *toy_overrides, "seed=1,0", "data.max_length=8,32", "hydra.sweep.dir=sweep")
-    assert status == 0
-    assert same_weights(Run(Path("sweep/3")), train("seed=0"))
-    ranked = [line.split() for line in out.splitlines()[-4:]]
-    scores = [Run(Path("sweep", line[2])).result["metrics"]["validation"]["accuracy"] for line in ranked]
-    assert [float(line[3]) for line in ranked] == pytest.approx(scores, abs=1e-4)
-    assert scores == sorted(scores, reverse=True)
-
-
-def test_a_sweep_flags_collapsed_and_failed_jobs(cli, toy_overrides):
-    status, out, err = cli("train", "-m", *toy_overrides, "optim.lr=-1,3,3e-3", "trainer.max_epochs=6")
-    good, collapsed, failed = out.splitlines()[-3:]
-    assert (status, "1 of 3 jobs failed" in err) == (1, True)
-    assert good.startswith("optim.lr=0.003") and good.endswith("s") and "class" not in good
-    assert collapsed.endswith("predicts one class") and failed.endswith("failed")
 
 
 def test_predict_prints_json_lines(cli, trained):
@@ -210,37 +170,3 @@ def test_help_and_check_import_no_torch(toy_files):
     for arguments in (["--help"], ["train", "--help"], ["check", toy_files["train"]]):
         done = subprocess.run([sys.executable, "-X", "importtime", "-c", script, *arguments], capture_output=True)
         assert (done.returncode, b" bertune.errors" in done.stderr, b" torch" in done.stderr) == (0, True, False)
-
-
-def test_train_py_is_calm_and_logs_to_wandb_offline_without_a_login(toy_overrides, tmp_path):
-    env = {"HOME": str(tmp_path), "PATH": "", "HF_HUB_OFFLINE": "1"}
-    command = [
-        sys.executable,
-        ROOT / "train.py",
-        *toy_overrides,
-        "logger=wandb",
-        "trainer.max_epochs=3",
-        "monitor=loss",
-    ]
-    done = subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "\x1b" not in done.stdout and "\r" not in done.stdout
-    (folder,) = (tmp_path / "outputs").iterdir()
-    (log,) = folder.glob("wandb/offline-run-*/*.wandb")
-    assert f"wandb sync {log.parent}" in done.stdout
-    assert b"train/loss" in log.read_bytes()
-    assert toy_rows(23, seed=23)[0][0].encode() not in log.read_bytes()
-
-
-def test_the_trackers_summary_names_the_best_scores(train, monkeypatch, tmp_path):
-    import wandb
-
-    from test_scores import script_scores
-
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    summaries, finish = [], wandb.Run.finish
-    monkeypatch.setattr(wandb.Run, "finish", lambda run, **kw: summaries.append(dict(run.summary)) or finish(run, **kw))
-    script_scores(monkeypatch, [0.6, 0.9, 0.7])
-    train("logger=wandb", "trainer.max_epochs=3")
-    wandb.teardown()
-    assert summaries[0]["validation/accuracy"] == 0.9

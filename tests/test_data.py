@@ -7,30 +7,28 @@ from collections import Counter
 import datasets
 import numpy as np
 import pytest
-from hydra import compose, initialize_config_dir
 from hypothesis import given
 from hypothesis import strategies as st
-from omegaconf import OmegaConf
 from transformers import AutoTokenizer
 
 from bertune import UserError
-from bertune.cli.settings import CONF, to_config
+from bertune.cli.settings import compose
 from bertune.data.cleaning import clean
-from bertune.data.corpus import load_corpus
 from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.framing import Framing
 from bertune.data.splits import hold_out, subset
 from bertune.data.tokenized import TokenizedSplit
-from toys import FILLER, WORDS, predictions_of, toy_rows, write_csv
+from bertune.training.corpus import load_corpus
+from toys import FILLER, WORDS, toy_rows, write_csv
 
 
 def corpus(*overrides, seed=42):
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        return load_corpus(to_config(OmegaConf.to_container(compose("config", list(overrides)))).data, seed)
+    return load_corpus(compose([*overrides, f"seed={seed}"])[0].config())
 
 
 def contents(loaded, name):
     split = loaded.splits[name]
-    return [(text, loaded.labels[target]) for (text,), target in zip(split.texts(), split.targets, strict=True)]
+    return [(text, label) for (text,), label in zip(split.texts(), split.labels, strict=True)]
 
 
 def write_parquet(path, **columns):
@@ -92,8 +90,8 @@ def test_a_hub_layout_with_hidden_test_labels_gets_predictions_but_no_score(trai
     unset = ["data.train=null", "data.validation=null", "data.test=null"]
     run = train("data=sst2", f"data.source={tmp_path / 'sst2'}", *unset)
     assert list(run.result["metrics"]) == ["validation"]
-    assert [row["text"] for row in predictions_of(run, "test") if "label" not in row] == list(texts)
-    assert [row["label"] for row in predictions_of(run, "validation")] == list(labels)
+    assert [row["text"] for row in run.predictions("test") if "label" not in row] == list(texts)
+    assert [row["label"] for row in run.predictions("validation")] == list(labels)
 
 
 def test_minus_one_is_a_class_where_training_has_it(tmp_path):
@@ -102,7 +100,7 @@ def test_minus_one_is_a_class_where_training_has_it(tmp_path):
     )
     test = write_csv(tmp_path / "test.csv", [("bad plot", -1), ("dull film", -1)])
     loaded = corpus("data=file", f"data.train={file}", f"data.test={test}")
-    assert loaded.labels == ["-1", "1"]
+    assert loaded.task.labels == ["-1", "1"]
     assert contents(loaded, "test") == [("bad plot", "-1"), ("dull film", "-1")]
 
 
@@ -112,7 +110,7 @@ def test_a_hub_data_sets_own_class_names_are_used(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", lambda source, subset: {"train": named, "dev": named})
     loaded = corpus("data=file", "data.source=someone/mail")
     assert [label for _, label in contents(loaded, "train")] == ["ham", "spam"] * 10
-    assert loaded.labels == ["spam", "ham"]
+    assert loaded.task.labels == ["spam", "ham"]
 
 
 def test_a_folder_of_tables_goes_through_our_reader(tmp_path):
@@ -165,7 +163,7 @@ def test_imdb_and_sst2_load_from_their_original_downloads(tmp_path):
     (glue / "test.tsv").write_text("index\tsentence\n0\tgood film\n1\tbad film\n")
     loaded = corpus("data=sst2", f"data.source={glue}")
     assert (contents(loaded, "train"), contents(loaded, "validation")) == (rows[:20], rows[20:])
-    assert loaded.splits["test"].targets is None
+    assert loaded.splits["test"].labels is None
 
 
 @pytest.mark.parametrize(
@@ -181,7 +179,7 @@ def test_spellings_of_one_label_are_one_class(tmp_path):
     spellings = [1, 1.0, " 1", "1.0", 2, 2, "10", 10.0]
     lines = [json.dumps({"text": text, "label": y}) for (text, _), y in zip(toy_rows(8), spellings, strict=True)]
     (file := tmp_path / "numbers.jsonl").write_text("\n".join(lines))
-    assert corpus("data=file", f"data.train={file}").labels == ["1", "2", "10"]
+    assert corpus("data=file", f"data.train={file}").task.labels == ["1", "2", "10"]
 
     rows = [("NA", "Positive "), ("null", "positive"), ("nan", "positive"), ("None", "NEG"), ("x", "NEG")]
     file = write_csv(tmp_path / "words.csv", rows)
@@ -217,8 +215,8 @@ def test_cleaning_keeps_words_apart_and_signs_whole(text, cleaned):
 
 
 def encode(tokenizer, text, max_length=32, truncation="head"):
-    encoder = TextEncoder(tokenizer, TextSettings(True, max_length, truncation))
-    return encoder.pack(encoder.tokenize([text]), np.arange(1), max_length)
+    encoder = TextEncoder.like(tokenizer, TextSettings(True, max_length, truncation))
+    return Framing(encoder, max_length, truncation).frame([part.ids for part in encoder.tokenize([text])[0]])
 
 
 def test_packing_matches_the_stock_tokenizer(model_folder):
@@ -256,8 +254,8 @@ def test_the_cache_follows_content_and_settings_and_is_reused(model_folder, tmp_
         file = write_csv(tmp_path / "rows.csv", [(text, "positive"), *toy_rows(5)])
         os.utime(file, (0, 0))
         split = corpus("data=file", f"data.train={file}", f"data.validation={file}").splits["train"]
-        tokens = TokenizedSplit(split, TextEncoder(tokenizer, TextSettings(cleaning, length, "head")), length)
-        return " ".join(WORDS[i] for i in tokens[np.arange(1)].ids[1:-1])
+        tokens = TokenizedSplit(split, TextEncoder.like(tokenizer, TextSettings(cleaning, length, "head")), False)
+        return " ".join(WORDS[i] for i in tokens[0][0].ids)
 
     assert first_row("Good<br>plot") == "good plot"
     assert first_row("Dull<br>plot") == "dull plot"
@@ -267,4 +265,4 @@ def test_the_cache_follows_content_and_settings_and_is_reused(model_folder, tmp_
         file.write_bytes(b"damaged")
     assert first_row("Dull<br>plot") == "dull plot"
     monkeypatch.setattr(TextEncoder, "tokenize", None)
-    assert first_row("Dull<br>plot", length=3) == "dull"
+    assert first_row("Dull<br>plot", length=3) == "dull plot"

@@ -9,10 +9,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification
 
-from bertune.nn.classifier import Classifier
 from bertune.nn.families import family_of
 from bertune.nn.heads import SoftmaxHead
 from bertune.nn.packed import encode
+from bertune.nn.pooled import PooledNetwork
+from bertune.sequences import Encoded
 from toys import classifier_for, random_batch
 
 PACKED = ["bert", "roberta", "xlm-roberta", "distilbert"]
@@ -23,7 +24,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 def twins(folder, device):
     """A stock classifier, and ours with the same weights."""
     stock = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=3, attn_implementation="eager")
-    ours = Classifier(copy.deepcopy(stock), lambda width: SoftmaxHead(width, 3))
+    ours = PooledNetwork(copy.deepcopy(stock), lambda output: SoftmaxHead(output.in_features, 3))
     ours.head.linear.load_state_dict(stock.get_submodule(ours.output_name).state_dict())
     return stock.eval().to(device), ours.eval().to(device)
 
@@ -92,7 +93,7 @@ def test_dropout_spreads_the_outputs_as_stock_dropout_does(model_folder, kind):
     torch.manual_seed(0)
     with torch.no_grad():
         expected = stock.train().base_model(**{name: x.expand(2000, -1) for name, x in padded.items()})[0][:, 0]
-        many = batch.pack([batch.ids.numpy()] * 2000, [batch.segments.numpy()] * 2000, None)
+        many = batch.pack([Encoded(batch.ids.numpy(), batch.segments.numpy())] * 2000)
         got = encode(ours.model.train(), family_of(stock.config), many, cls_only=True)
     assert got.std(0).mean().item() == pytest.approx(expected.std(0).mean().item(), rel=0.02)
     torch.testing.assert_close(got.mean(0), expected.mean(0), atol=0.1, rtol=0)

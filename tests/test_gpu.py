@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import bertune
-from toys import on, predictions_of
+from toys import on
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -17,7 +17,7 @@ def test_a_run_learns_and_its_model_predicts_the_same(train, model_folder, kind,
         model, "trainer.accelerator=gpu", f"trainer.precision={precision}", "trainer.max_epochs=12", "optim.lr=1e-3"
     )
     assert run.result["metrics"]["test"]["accuracy"] > 0.9
-    stored = predictions_of(run, "validation")
+    stored = run.predictions("validation")
     for row, loaded in zip(stored, bertune.load(run).predict([row["text"] for row in stored]), strict=True):
         assert loaded["probabilities"] == pytest.approx(row["probabilities"], abs=0.03)
 

@@ -6,17 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-from transformers import AutoConfig
 
-TINY = "google/bert_uncased_L-2_H-128_A-2"
-
-
-def test_a_wheel_trains_and_predicts_in_an_empty_folder(tmp_path):
-    try:
-        AutoConfig.from_pretrained(TINY)
-    except OSError:
-        pytest.skip(f"cannot get {TINY} from the Hub")
+def test_a_wheel_trains_and_predicts_in_an_empty_folder(tmp_path, bert_tiny):
     site, work = tmp_path / "site", tmp_path / "work"
     work.mkdir()
     install = [

@@ -14,10 +14,9 @@ import bertune
 from bertune.batch import Batch
 from bertune.data.sampling import RandomBatches
 from bertune.hardware import choose_precision
-from bertune.nn.stock_form import stock_form
-from bertune.training import loop
-from bertune.training.datamodule import PrefetchedBatches
-from bertune.training.run import Run
+from bertune.runs import Run
+from bertune.training.datamodule import TrainingBatches
+from bertune.training.placement import Placement
 from toys import on, same_weights, toy_rows, weights_of, write_csv
 
 
@@ -31,7 +30,7 @@ def test_weight_changes_match_a_stock_training_loop(train, model_folder, monkeyp
     start, batches = [], []
 
     def copy_start(trainer, module):
-        with stock_form(module.classifier, ["negative", "positive"]) as model:
+        with module.network.stock_form(["negative", "positive"]) as model:
             start.append(copy.deepcopy(model))
 
     record = on(train_start=copy_start, train_batch_start=lambda _, __, batch, ___: batches.append(batch))
@@ -100,12 +99,12 @@ gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_fused_adamw_gets_the_clipped_gradient_in_every_precision(train, monkeypatch, device, precision):
     if (device, precision) == ("cpu", "16-mixed"):  # Lightning would swap in bf16, which scales no loss
 
-        def scaling_trainer(config, callbacks=(), **_):
+        def scaling_trainer(placement, callbacks=(), **_):
             plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=256))
             options = {"gradient_clip_val": 0.01, "num_sanity_val_steps": 0, "enable_checkpointing": False}
             return Trainer(accelerator="cpu", callbacks=callbacks, plugins=[plugin], logger=False, **options)
 
-        monkeypatch.setattr(loop, "build_trainer", scaling_trainer)
+        monkeypatch.setattr(Placement, "trainer", scaling_trainer)
     norms = []
 
     def record(trainer, *_):
@@ -137,7 +136,7 @@ def test_dropout_is_active_from_the_first_step_and_after_validation(train, model
         for wanted in ("attention.self", "output.dropout") if index == 0 else ():
             for name, dropout in dropouts.items():
                 dropout.p = 0.1 if wanted in name else 0.0
-            noisy.append(not torch.equal(module.classifier(batch), module.classifier(batch)))
+            noisy.append(not torch.equal(module.network(batch), module.network(batch)))
 
     train("trainer.num_sanity_val_steps=1", callbacks=[on(train_batch_start=probe)])
     assert noisy == [True] * 4
@@ -156,7 +155,7 @@ def test_a_nan_fails_the_run_by_the_next_logging_step_and_is_never_saved(train, 
     def poison(trainer, module, *_):
         steps.append(trainer.global_step)
         if trainer.global_step == 10:
-            module.classifier.head.linear.weight.data.fill_(float("nan"))
+            module.network.head.linear.weight.data.fill_(float("nan"))
 
     for name, setting in {"log": "trainer.log_every_n_steps=3", "save": "checkpoint.every=0.000001s"}.items():
         steps, run = [], Run(tmp_path / name)
@@ -184,7 +183,7 @@ def test_batches_differ_between_epochs_and_repeat_between_runs(train):
 def test_prefetching_changes_nothing(train, monkeypatch):
     plain, pinned = train(), []
     monkeypatch.setattr(Batch, "pinned", lambda batch: pinned.append(threading.current_thread()) or batch)
-    monkeypatch.setattr(PrefetchedBatches, "pin", property(lambda _: True, lambda *_: None), raising=False)
+    monkeypatch.setattr(TrainingBatches, "pin", property(lambda _: True, lambda *_: None), raising=False)
     assert same_weights(plain, train())
     assert len(pinned) > 16 and threading.main_thread() not in pinned
 
@@ -201,7 +200,9 @@ def test_the_fast_recipe_trains_short_and_scores_long(train, tmp_path):
     seen = {}
     record = on(
         train_batch_start=lambda _, __, batch, ___: seen.update(train=batch.lengths.max()),
-        validation_batch_start=lambda _, __, batch, ___: seen.update(validation=batch.lengths.max()),
+        validation_batch_start=lambda t, _, rows, __: seen.update(
+            validation=t.datamodule.validation.lengths[rows].max()
+        ),
     )
     train("recipe=fast", f"data.train={file}", f"data.validation={file}", "data.max_length=150", callbacks=[record])
     assert seen == {"train": 128, "validation": 150}
@@ -230,7 +231,7 @@ def test_balanced_class_weights_match_scikit_learns(train, tmp_path, model_folde
     seen = {}
 
     def before(trainer, module, batch, index):
-        probabilities = module.classifier.head.probabilities(module.classifier(batch)).detach()
+        probabilities = module.network.head.probabilities(module.network(batch)).detach()
         weights = compute_sample_weight("balanced", batch.targets)
         seen["expected"] = log_loss(batch.targets, probabilities, sample_weight=weights)
 

@@ -14,8 +14,8 @@ import torch
 from bertune import UserError
 from bertune.cli.main import main
 from bertune.errors import Interrupted
-from bertune.training.run import Run
-from toys import on, same_weights, toy_rows, write_csv
+from bertune.runs import Run
+from toys import on, same_weights, signal_at, toy_rows, write_csv
 
 RECORDED = ("metrics", "best_step", "train_steps", "train_examples")
 
@@ -29,11 +29,6 @@ def assert_same_run(run, unbroken):
         assert ours["train_loss"] == pytest.approx(expected["train_loss"], rel=1e-5)
     assert not run.checkpoint.parent.exists()
     assert not list(run.path.rglob("*.partial"))
-
-
-def signal_at(hook, occurrence, number=signal.SIGTERM):
-    calls = iter(range(1, 10**6))
-    return on(**{hook: lambda *_: next(calls) == occurrence and os.kill(os.getpid(), number)})
 
 
 def interrupted(train, folder, *overrides, hook="train_batch_end", occurrence=3):

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import pipeline
 
 import bertune
-from toys import WORDS, TwoLayerHead, on, predictions_of, toy_rows, weights_of, write_csv
+from toys import WORDS, TwoLayerHead, on, toy_rows, weights_of, write_csv
 
 
 def stock_probabilities(run, inputs):
@@ -28,7 +28,7 @@ def stock_probabilities(run, inputs):
 )
 def test_the_stock_pipeline_gives_our_answers(train, model_folder, kind, head, pooling):
     run = train(f"model.name={model_folder(kind)}", f"head={head}", f"head.pooling={pooling}", "trainer.max_epochs=4")
-    live = predictions_of(run, "validation")  # made by the head as it was trained, before any conversion
+    live = run.predictions("validation")  # made by the head as it was trained, before any conversion
     texts = [row["text"] for row in live]
     for row, loaded, stock in zip(live, bertune.load(run).predict(texts), stock_probabilities(run, texts), strict=True):
         assert stock == pytest.approx(row["probabilities"], abs=1e-4)
@@ -81,7 +81,7 @@ def test_evaluate_repeats_the_runs_own_scores(trained):
 
 def test_starting_from_a_fine_tuned_model_gives_a_fresh_head(train, trained, tmp_path):
     heads = []
-    record = on(train_start=lambda _, module: heads.append(module.classifier.head.linear.weight.clone()))
+    record = on(train_start=lambda _, module: heads.append(module.network.head.linear.weight.clone()))
     train(f"model.name={trained.model}", "seed=1", "trainer.max_steps=1", callbacks=[record])
     old = weights_of(trained)["classifier.weight"]
     assert torch.cosine_similarity(heads[0].flatten(), old.flatten(), dim=0).abs() < 0.4
@@ -103,10 +103,10 @@ def test_a_users_head_is_loaded_only_when_they_name_it(train, model_folder, kind
     run = train(f"model.name={model_folder(kind)}", "head._target_=toys.TwoLayerHead", "+head.hidden=5")
     with pytest.raises(bertune.UserError, match="name the class yourself"):
         bertune.load(run)
-    live = predictions_of(run, "validation")
+    live = run.predictions("validation")
     for head in (TwoLayerHead, "toys.TwoLayerHead"):
         model = bertune.load(run, head=head)
-        assert model.classifier.head.layers[0].out_features == 5
+        assert model.engine.network.head.layers[0].out_features == 5
         for row, loaded in zip(live, model.predict([row["text"] for row in live]), strict=True):
             assert loaded["probabilities"] == pytest.approx(row["probabilities"], abs=1e-5)
 
@@ -132,7 +132,7 @@ def as_pickle(folder):
         (lambda folder: (folder / "model.safetensors").write_bytes(b"\x10" * 99), "damaged"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "no usable tokenizer|damaged"),
         (lambda folder: (folder / "bertune.json").write_text("{"), "damaged"),
-        (lambda folder: (folder / "bertune.json").unlink(), "holds no bertune model"),
+        (lambda folder: (folder / "bertune.json").unlink(), "damaged"),
         (lambda folder: edit_json(folder / "bertune.json", format_version=2, novelty=1), "newer bertune"),
         (lambda folder: drop_weight(folder, "classifier.weight"), "damaged"),
         (lambda folder: drop_weight(folder, "bert.encoder.layer.0.output.dense.weight"), "damaged"),

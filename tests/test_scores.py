@@ -9,11 +9,9 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import bertune
-from bertune.batch import group_by_length
-from bertune.inference.scores import accuracy_interval
-from bertune.tasks.classification import Classification
-from bertune.training import datamodule
-from toys import on, predictions_of, same_weights, toy_rows, weights_of, write_csv
+from bertune.inference.engine import TorchEngine
+from bertune.tasks.classification import Classification, accuracy_interval
+from toys import on, same_weights, toy_rows, weights_of, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -42,7 +40,11 @@ def test_metrics_match_scikit_learn(classes, rows, seed, bias):
     rng = np.random.default_rng(seed)
     logits = rng.normal(size=(rows, classes)) + bias * np.arange(classes) / classes * 4
     probabilities, targets = torch.tensor(logits).softmax(1).float(), rng.integers(classes, size=rows)
-    scores = Classification([str(k) for k in range(classes)]).score(probabilities, torch.tensor(targets))
+    records = [
+        {"label": str(target), "probabilities": dict(enumerate(row))}
+        for target, row in zip(targets, probabilities.tolist(), strict=True)
+    ]
+    scores = Classification([str(k) for k in range(classes)]).score(records)
     assert scores == pytest.approx(reference(probabilities.numpy(), targets), abs=1e-4)
 
 
@@ -54,13 +56,13 @@ def test_the_interval_is_wilsons(right, rows):
 
 @pytest.mark.parametrize("tokens", [1, 50, 10_000])
 def test_a_runs_scores_cover_whole_splits_at_any_batch_size(train, monkeypatch, toy_files, tokens):
-    monkeypatch.setattr(datamodule, "scoring_batches", lambda lengths, _: group_by_length(lengths, tokens, tokens))
+    monkeypatch.setattr(TorchEngine, "pass_tokens", property(lambda _: tokens, lambda *_: None), raising=False)
     run = train()
     model = bertune.load(run)
     for split, count in {"validation": 23, "test": 19}.items():
         texts, labels = zip(*toy_rows(count, seed=count), strict=True)
         alone = np.array([list(model.predict(text)[0]["probabilities"].values()) for text in texts])
-        stored = predictions_of(run, split)
+        stored = run.predictions(split)
         assert [(row["text"], row["label"]) for row in stored] == list(zip(texts, labels, strict=True))
         np.testing.assert_allclose([list(row["probabilities"].values()) for row in stored], alone, atol=1e-5)
         targets = np.array([label == "positive" for label in labels], dtype=int)
@@ -70,9 +72,9 @@ def test_a_runs_scores_cover_whole_splits_at_any_batch_size(train, monkeypatch, 
 def script_scores(monkeypatch, accuracies):
     remaining, score = list(accuracies), Classification.score
 
-    def scripted(self, probabilities, targets):
-        scores = score(self, probabilities, targets)
-        return scores | {"accuracy": remaining.pop(0)} if len(targets) == 23 else scores
+    def scripted(self, records):
+        scores = score(self, records)
+        return scores | {"accuracy": remaining.pop(0)} if len(records) == 23 else scores
 
     monkeypatch.setattr(Classification, "score", scripted)
 
@@ -80,7 +82,7 @@ def script_scores(monkeypatch, accuracies):
 def test_the_best_validation_is_kept_and_not_the_last_or_the_sanity_check(train, monkeypatch):
     script_scores(monkeypatch, [0.6, 0.9, 0.7, 0.8])
     heads = {}
-    record = on(validation_end=lambda t, m: heads.update({t.global_step: m.classifier.head.linear.weight.clone()}))
+    record = on(validation_end=lambda t, m: heads.update({t.global_step: m.network.head.linear.weight.clone()}))
     run = train("trainer.max_epochs=4", "trainer.num_sanity_val_steps=2", callbacks=[record])
     result = run.result
     assert (result["best_step"], result["metrics"]["validation"]["accuracy"]) == (16, 0.9)
@@ -102,7 +104,7 @@ def test_early_stopping_waits_for_its_patience(train, monkeypatch):
 
 def test_the_test_split_is_scored_once_after_training_and_decides_nothing(train, monkeypatch, tmp_path):
     scored, score = [], Classification.score
-    monkeypatch.setattr(Classification, "score", lambda self, p, t: scored.append(len(t)) or score(self, p, t))
+    monkeypatch.setattr(Classification, "score", lambda self, rows: scored.append(len(rows)) or score(self, rows))
     run = train("trainer.max_epochs=3")
     assert scored == [23, 23, 23, 19]
 
@@ -113,7 +115,7 @@ def test_the_test_split_is_scored_once_after_training_and_decides_nothing(train,
 
 
 def test_constant_predictions_are_flagged(train, trained, capsys):
-    push = on(train_start=lambda _, module: module.classifier.head.linear.bias.data.copy_(torch.tensor([0, 50])))
+    push = on(train_start=lambda _, module: module.network.head.linear.bias.data.copy_(torch.tensor([0, 50])))
     run = train(callbacks=[push])
     assert "'positive' for every validation text" in run.result["warnings"][0]
     assert "'positive' for every validation text" in capsys.readouterr().err

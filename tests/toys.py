@@ -2,18 +2,24 @@
 
 import csv
 import json
+import os
 import random
+import signal
+from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from lightning import Callback
 from safetensors.torch import load_file
 
 from bertune.batch import Batch
-from bertune.config import HeadConfig, ModelConfig
+from bertune.config import Blueprint, HeadConfig, ModelConfig
+from bertune.nn.assembly import start_network
 from bertune.nn.heads import Head
-from bertune.nn.pretrained import load_pretrained, start_classifier
+from bertune.nn.pretrained import load_pretrained
+from bertune.sequences import Encoded
 
 FILLER = "the a film plot actor was is and very quite it this story music ending scene".split()  # noqa: SIM905
 CUES = {"negative": ["bad", "dull"], "neutral": ["okay", "fine"], "positive": ["good", "great"]}
@@ -64,7 +70,9 @@ def make_model(kind, folder, dropout=0.1, width=32):
 def classifier_for(folder, classes=2, head="softmax", pooling="pooler", freeze=0):
     torch.manual_seed(0)
     settings = HeadConfig(head, pooling, None, None, None)
-    return start_classifier(load_pretrained(str(folder)), ModelConfig(str(folder), freeze), settings, classes)
+    blueprint = Blueprint("SequenceClassification", "softmax", classes)
+    pretrained = load_pretrained(str(folder), blueprint.stock_class)
+    return start_network(pretrained, blueprint, ModelConfig(str(folder), freeze), settings)
 
 
 def random_batch(lengths, seed=0):
@@ -75,7 +83,7 @@ def random_batch(lengths, seed=0):
     parts = {"input_ids": ids, "token_type_ids": segments, "attention_mask": [np.ones_like(row) for row in ids]}
     pad = torch.nn.utils.rnn.pad_sequence
     padded = {name: pad([torch.tensor(row) for row in rows], batch_first=True) for name, rows in parts.items()}
-    return Batch.pack(ids, segments, np.arange(len(lengths))), padded
+    return Batch.pack(list(map(Encoded, ids, segments))), padded
 
 
 def weights_of(run):
@@ -87,8 +95,27 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
-def predictions_of(run, split):
-    return [json.loads(line) for line in (run.path / "predictions" / f"{split}.jsonl").read_text().splitlines()]
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def write_json_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def rounded(value, digits=3):
+    """Nested answers whose numbers compare approximately."""
+    if isinstance(value, dict):
+        return {key: rounded(part, digits) for key, part in value.items()}
+    if isinstance(value, list):
+        return [rounded(part, digits) for part in value]
+    return pytest.approx(value, abs=10**-digits) if isinstance(value, float) else value
+
+
+def signal_at(hook, occurrence, number=signal.SIGTERM):
+    calls = iter(range(1, 10**6))
+    return on(**{hook: lambda *_: next(calls) == occurrence and os.kill(os.getpid(), number)})
 
 
 def on(**hooks):
@@ -105,3 +132,15 @@ class TwoLayerHead(Head):
 
     def forward(self, pooled):
         return self.layers(pooled)
+
+
+class SignalOnce(Callback):
+    """For other processes, which get it by name or by pickle. One rank signals itself, unless `marker` exists."""
+
+    def __init__(self, marker, step=3, name="SIGTERM", rank=0):
+        self.marker, self.step, self.name, self.rank = Path(marker), step, name, rank
+
+    def on_train_batch_end(self, trainer, *_):
+        if (trainer.global_step, trainer.global_rank) == (self.step, self.rank) and not self.marker.exists():
+            self.marker.touch()
+            os.kill(os.getpid(), signal.Signals[self.name])

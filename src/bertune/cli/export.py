@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+import numpy as np
+
 from bertune import terminal
 from bertune.cli.evaluate import read_labelled
 from bertune.errors import UserError
@@ -28,10 +30,13 @@ def command(args: argparse.Namespace) -> None:
             "or accept any loss with --max-loss 100."
         )
 
+    expected = _probe(original)
     with replacing(output) as draft:
         terminal.note("to ONNX" + ", in 8-bit integers" * args.int8, "Convert", style="")
         write_export(draft, network, original.encoder, original.manifest, args.int8)
         exported = load(draft)
+        if not args.int8 and not np.allclose(_probe(exported), expected, rtol=1e-3, atol=1e-3):
+            raise UserError("torch converted this model wrongly: the export gives other outputs. Nothing was written.")
         if records:
             # A loss has no points to lose.
             metric = next(name for name in (monitor, *task.HEADLINES) if name and task.METRICS[name].sign > 0)
@@ -39,6 +44,16 @@ def command(args: argparse.Namespace) -> None:
         else:
             terminal.note("There is no validation data beside this model, so the export was not scored.")
     terminal.say("Saved", f"{args.output}, {sum(file.stat().st_size for file in output.iterdir()) / 1e6:,.0f} MB")
+
+
+def _probe(predictor: Predictor) -> np.ndarray:
+    """The outputs for a batch of another shape than the one that was traced."""
+    encoder = predictor.encoder
+    framing = predictor.task.framing(encoder, encoder.settings.max_length)
+    sequences = [framing.frame([encoder.ordinary_ids[-length:]]) for length in (9, 2, 4)]
+    if predictor.task.USES_SPANS or predictor.task.SELF_SUPERVISED:
+        sequences = [sequence._replace(picks=sequence.places) for sequence in sequences]
+    return np.concatenate(predictor.engine(sequences, rounded=False))
 
 
 def _reference(args: argparse.Namespace, original: Predictor) -> tuple[list[Record], str | None]:

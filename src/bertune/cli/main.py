@@ -58,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--input", type=Path, metavar="FILE", required=True)
     export = add("export", "Convert a model to ONNX, and check it on validation data", model, table)
     export.add_argument("--output", type=Path, metavar="DIR", required=True)
-    export.add_argument("--int8", action="store_true", help="quantise: a quarter of the size, and faster")
+    export.add_argument("--int8", action="store_true", help="compute in 8-bit integers: smaller and faster")
     export.add_argument("--input", type=Path, metavar="FILE", help="labelled rows to check on; default: the run's own")
     export.add_argument("--max-loss", type=float, default=1.0, metavar="POINTS", help="refuse more than this (1)")
 

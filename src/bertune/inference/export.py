@@ -13,11 +13,13 @@ from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
 from bertune.inference.manifest import Manifest
 from bertune.inference.runtime import GRAPH, OUTPUT, TOKENIZER
+from bertune.nn.families import family_of
 from bertune.nn.int8 import quantise
 from bertune.nn.network import Network
 from bertune.nn.stock import takes_segments
 
-OPSET = 23  # the first with a fused Attention
+FUSED_OPSET = 23  # the first with Attention. Stock models stay below it, as torch fuses some of theirs wrongly
+PLAIN_OPSET = 20
 
 
 class _Graph(nn.Module):
@@ -45,7 +47,7 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
                 input_names=names,
                 output_names=["logits", OUTPUT],
                 dynamic_shapes=([{0: "batch", 1: "tokens"}] * len(names),),
-                opset_version=OPSET,
+                opset_version=FUSED_OPSET if family_of(network.model.config) else PLAIN_OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:

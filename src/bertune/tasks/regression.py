@@ -11,7 +11,7 @@ import numpy as np
 from bertune.config import Blueprint, Config, FileOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
-from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
+from bertune.data.files.clues import LABEL_NAMES, is_id_name, is_number, name_rank
 from bertune.data.rows import Rows
 from bertune.errors import UserError
 from bertune.tasks.base import Metric, Piece, Record, Task
@@ -21,7 +21,10 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could
 
 
 def _numeric(column: Column) -> tuple[int, int] | None:
-    return (name_rank(column.name, LABEL_NAMES), 0) if column.profile.numeric and not is_id_name(column.name) else None
+    """A column that is named as a label may hold many odd cells, and is then refused by row instead of passed over."""
+    named, cells = name_rank(column.name, LABEL_NAMES), column.profile
+    numeric = cells.numeric or (named and any(map(is_number, cells.counts)))
+    return (named, 0) if numeric and not is_id_name(column.name) else None
 
 
 def _number(label: str) -> float:
