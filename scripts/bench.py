@@ -1,4 +1,4 @@
-"""Training speed of bertune beside transformers.Trainer. The method is in docs/speed.md."""
+"""The speed of bertune beside transformers' Trainer and pipeline. The method is in docs/speed.md."""
 
 import argparse
 import json
@@ -15,12 +15,13 @@ import torch
 
 from benchmark.contender import Entry, compete
 from benchmark.workloads import GPU_BATCHES, TUNINGS, WORKLOADS, missing_downloads, random_model, write_rows
-from bertune import terminal
+from bertune import UserError, terminal
 from bertune.hardware import AUTOCAST_TYPES, choose_precision, describe_device, wait_for
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 FLOPS_PER_TOKEN = 6 * 12 * 12 * 768**2  # forward and backward through the linear layers of a base model
 HEADLINES = ("sst2", "imdb")  # where the Trainer's defaults are timed too
+NEED_REAL_DATA = ("roberta", "tagging", "qa", "predict")
 
 
 def matrix_rate(fp32: bool) -> float:
@@ -74,9 +75,8 @@ def measure(name: str, args: argparse.Namespace, folder: Path) -> dict:
     tokens = write_rows(workload, model, batches, args.offline, rows)
 
     def entries(*contenders: str) -> list[Entry]:
-        return [
-            Entry(one, model, str(rows), workload.batch_size, workload.max_length, workload.fp32) for one in contenders
-        ]
+        settings = workload.task, workload.batch_size, workload.max_length, workload.fp32
+        return [Entry(one, model, str(rows), *settings) for one in contenders]
 
     contenders = take_turns(entries("bertune", *args.tunings))
     if name in HEADLINES and not args.no_defaults:  # by itself, as it needs most of the memory
@@ -104,12 +104,16 @@ def show(name: str, result: dict) -> None:
 
 
 def main() -> None:
+    from benchmark.prediction import measure_prediction  # the contenders' processes import this file too
+
     fastest = ["sdpa", "sdpa+compile"] if DEVICE.type == "cuda" else ["eager"]
+    names = [*WORKLOADS, "predict"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--tunings", nargs="*", choices=TUNINGS, default=fastest, help="the Trainer's settings to try")
     parser.add_argument("--no-defaults", action="store_true", help="leave out the Trainer at its defaults")
     parser.add_argument("--offline", action="store_true", help="random weights and made-up text; downloads nothing")
+    parser.add_argument("--run", type=Path, help="a sentiment run to predict with; by default one is trained")
     parser.add_argument("--output", type=Path, default=Path("outputs/bench.json"))
     args = parser.parse_args()
 
@@ -121,10 +125,16 @@ def main() -> None:
             terminal.note(f"Using random weights and made-up text, since {reason}")
             args.offline = report["offline"] = True
         for name in args.workloads:
-            if args.offline and name == "roberta":  # with made-up words it would be the sst2 workload again
+            if args.offline and name in NEED_REAL_DATA:
                 continue
-            report["workloads"][name] = measure(name, args, Path(folder))
-            show(name, report["workloads"][name])
+            try:
+                if name == "predict":
+                    report["prediction"] = measure_prediction(args.run, Path(folder))
+                else:
+                    report["workloads"][name] = measure(name, args, Path(folder))
+                    show(name, report["workloads"][name])
+            except UserError as error:
+                terminal.note(f"Skipping {name}: {error}")
             args.output.write_text(json.dumps(report, indent=2) + "\n")
 
 

@@ -13,8 +13,9 @@ from benchmark.workloads import BERT, WORKLOADS, real_rows
 from bertune import load
 from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.files import Columns
-from bertune.inference.saved import Manifest
-from bertune.inference.scores import accuracy_interval
+from bertune.data.framing import Framing
+from bertune.inference.manifest import Manifest
+from bertune.tasks.classification import accuracy_interval
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results" / "race.json"
 TITLES = {"sst2": "SST-2, 872 validation sentences", "imdb": "IMDb, 2,000 test reviews"}
@@ -30,10 +31,10 @@ def train_peer(data: str, steps: int, seed: int, folder: Path) -> None:
     """A whole schedule in `steps` steps. IMDb accumulates each batch in four parts, to save memory."""
     size, settings = WORKLOADS[data].batch_size, text_settings(data)
     tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
-    encoder, rows = TextEncoder(tokenizer, settings), real_rows(data, steps * size, seed)
+    encoder, rows = TextEncoder.like(tokenizer, settings), real_rows(data, steps * size, seed)
     for row in rows:
-        tokens = encoder.tokenize([(row.pop("text"),)])
-        row["input_ids"] = encoder.pack(tokens, np.arange(1), settings.max_length).ids.tolist()
+        ((tokens,),) = encoder.tokenize([(row.pop("text"),)])
+        row["input_ids"] = Framing(encoder, settings.max_length, settings.truncation).frame([tokens.ids]).ids.tolist()
     parts = 4 if data == "imdb" else 1
     transformers.set_seed(seed)
     model = train_with_trainer(

@@ -185,7 +185,7 @@ def test_prefetching_changes_nothing(train, monkeypatch):
     monkeypatch.setattr(Batch, "pinned", lambda batch: pinned.append(threading.current_thread()) or batch)
     monkeypatch.setattr(TrainingBatches, "pin", property(lambda _: True, lambda *_: None), raising=False)
     assert same_weights(plain, train())
-    assert len(pinned) > 16 and threading.main_thread() not in pinned
+    assert len(pinned) == 16 and threading.main_thread() not in pinned
 
 
 def test_long_first_draws_rows_in_proportion_to_their_length():

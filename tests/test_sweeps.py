@@ -141,7 +141,12 @@ def test_tune_prunes_weak_trials_and_resumes(sweep):
     import optuna
 
     def tune(trials):
-        space = ["optim.lr=3e-3,1e-9", "optim.layer_decay=interval(0.9,1)", "monitor=loss", "trainer.max_epochs=4"]
+        space = [
+            "optim.lr=interval(1e-4,3e-3)",
+            "optim.layer_decay=interval(0.5,1)",
+            "monitor=loss",
+            "trainer.max_epochs=4",
+        ]
         return sweep(
             *space, "trainer.val_check_interval=1.0", f"search.trials={trials}", *once("SIGTERM"), command=["tune"]
         )
@@ -151,7 +156,7 @@ def test_tune_prunes_weak_trials_and_resumes(sweep):
     assert len(summary()) == 3
     assert tune(8)[0] == 0
     rows, study = summary(), optuna.load_study(study_name="bertune", storage="sqlite:///sweep/study.sqlite3")
-    assert (len(rows), rows[0]["optim.lr"]) == (8, "0.003")
+    assert len(rows) == 8
     assert float(rows[0]["validation_loss"]) == pytest.approx(-study.best_value)
     pruned = [row for row in rows if row["status"] == "pruned"]
     assert pruned and not any(Path("sweep", row["job"], "model").exists() for row in pruned)

@@ -21,6 +21,7 @@ class Entry:
     contender: str  # bertune, defaults, or one of the Trainer's tunings
     model: str
     rows: str
+    task: str
     batch_size: int
     max_length: int
     fp32: bool
@@ -79,6 +80,7 @@ def run_bertune(entry: Entry, rows: list[dict], clock: Clock) -> None:
 
     overrides = {
         "model.name": entry.model,
+        "task": entry.task,
         "data": "file",
         "data.train": entry.rows,
         "data.validation": entry.rows,
@@ -97,6 +99,7 @@ def run_trainer(entry: Entry, rows: list[dict], clock: Clock) -> None:
     from transformers import AutoTokenizer, TrainerCallback
 
     from benchmark.peer import train_with_trainer
+    from benchmark.workloads import features
 
     class Timing(TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:
@@ -106,9 +109,7 @@ def run_trainer(entry: Entry, rows: list[dict], clock: Clock) -> None:
             clock.step()
 
     tokenizer = AutoTokenizer.from_pretrained(entry.model)
-    rows = [
-        {**tokenizer(row["text"], truncation=True, max_length=entry.max_length), "label": row["label"]} for row in rows
-    ]
+    rows = [features(entry.task, tokenizer, row, entry.max_length) for row in rows]
     tuning = None if entry.contender == "defaults" else entry.contender
     if not torch.cuda.is_available():
         # A whole pass of warm-up, which lets kernels be compiled for every shape, is only kept where it matters.
@@ -126,6 +127,7 @@ def run_trainer(entry: Entry, rows: list[dict], clock: Clock) -> None:
         tuning,
         entry.fp32,
         [Timing()],
+        entry.task,
         per_device_train_batch_size=entry.batch_size,
         train_sampling_strategy="sequential",  # the rows are already grouped, or shuffled
     )

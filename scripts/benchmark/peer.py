@@ -5,10 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForSequenceClassification, DataCollatorWithPadding, Trainer, TrainingArguments
+import transformers
+from transformers import Trainer, TrainingArguments
 
 from benchmark.workloads import TUNINGS
 from bertune.hardware import choose_precision
+
+# By task: the model's class and its collator.
+STOCK = {
+    "classification": ("AutoModelForSequenceClassification", "DataCollatorWithPadding"),
+    "tagging": ("AutoModelForTokenClassification", "DataCollatorForTokenClassification"),
+    "qa": ("AutoModelForQuestionAnswering", "DataCollatorWithPadding"),
+}
 
 
 def train_with_trainer(
@@ -18,6 +26,7 @@ def train_with_trainer(
     tuning: str | None,
     fp32: bool = False,
     callbacks: Sequence[Any] = (),
+    task: str = "classification",
     **arguments: Any,
 ) -> Any:
     """One pass over tokenised `rows`. With no `tuning`, every setting that bears on speed is the default."""
@@ -35,12 +44,12 @@ def train_with_trainer(
         } | arguments
         if device == "cuda":  # the first hides batching, and the second waits for the GPU at each step
             arguments |= {"dataloader_num_workers": 1, "logging_nan_inf_filter": False}
-    classes = 1 + max(row["label"] for row in rows)
-    model = AutoModelForSequenceClassification.from_pretrained(model_name, num_labels=classes, **options)
+    auto, collator = (getattr(transformers, name) for name in STOCK[task])
+    classes = 1 + max(row.get("label", 1) for row in rows)
+    model = auto.from_pretrained(model_name, num_labels=classes, **options)
     with tempfile.TemporaryDirectory() as folder:
         settings = TrainingArguments(
             folder, num_train_epochs=1, use_cpu=device == "cpu", save_strategy="no", report_to="none", **arguments
         )
-        collator = DataCollatorWithPadding(tokenizer)
-        Trainer(model, settings, collator, train_dataset=rows, callbacks=list(callbacks)).train()
+        Trainer(model, settings, collator(tokenizer), train_dataset=rows, callbacks=list(callbacks)).train()
     return model

@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import transformers
@@ -23,15 +24,18 @@ class Workload:
     max_length: int = 128
     model: str = BERT
     fp32: bool = False
+    task: str = "classification"
 
 
 WORKLOADS = {
     "sst2": Workload("sst2", 32, 50),
-    "imdb": Workload("imdb", 16, 10, max_length=512),
+    "imdb": Workload("imdb", 16, 8, max_length=512),
     "batch-8": Workload("sst2", 8, 25),
     "fp32": Workload("sst2", 32, 5, fp32=True),
     "roberta": Workload("sst2", 32, 10, model="FacebookAI/roberta-base"),
     "banking77": Workload("banking77", 32, 10),
+    "tagging": Workload("wnut17", 16, 10, task="tagging"),
+    "qa": Workload("squad", 16, 4, max_length=384, task="qa"),
 }
 GPU_BATCHES = 100
 
@@ -48,8 +52,8 @@ LENGTHS = {"sst2": (8.5, 0.85), "imdb": (225, 0.62), "banking77": (12, 0.5)}
 VOCABULARY = 30522
 
 
-def real_rows(data: str, count: int, seed: int = 0) -> list[dict]:
-    """Cleaned training rows, drawn at random from a copy under $BERTUNE_DATA or from the Hub."""
+def real_rows(data: str, count: int, seed: int = 0, split: str = "train") -> list[dict]:
+    """Cleaned rows, drawn at random from a copy under $BERTUNE_DATA or from the Hub."""
     import datasets
 
     datasets.disable_progress_bars()
@@ -58,9 +62,38 @@ def real_rows(data: str, count: int, seed: int = 0) -> list[dict]:
         rows = datasets.Dataset.from_csv(str(file)).rename_column("category", "label").class_encode_column("label")
     else:
         hub_id = "mteb/banking77" if data == "banking77" else f"stanfordnlp/{data}"
-        rows = datasets.load_dataset(str(root / data) if (root / data).exists() else hub_id)["train"]
+        rows = datasets.load_dataset(str(root / data) if (root / data).exists() else hub_id)[split]
     chosen = rows.shuffle(seed=seed).select(range(count))
     return [{"text": clean(row.get("text") or row["sentence"]), "label": row["label"]} for row in chosen]
+
+
+def span_rows(data: str, count: int) -> list[dict]:
+    """Training rows for tagging or question answering, with their labels as spans of characters."""
+    from bertune.cli.settings import compose  # not at the top, where the peer's start-up would pay for them
+    from bertune.training.corpus import load_corpus
+
+    part = Path(os.environ.get("BERTUNE_DATA", "."), "files/squad/train-part.json")
+    source = [f"data.source={part}"] * (data == "squad" and part.exists())
+    corpus = load_corpus(compose([f"data={data}", f"data.limit_train={count}", *source])[0].config())
+    split = corpus.splits["train"]
+    assert split.labels is not None
+    rows = zip(split.texts(), split.labels, strict=True)
+    return [dict(zip(corpus.task.FIELDS, map(str, text), strict=True)) | {"label": label} for text, label in rows]
+
+
+def features(task: str, tokenizer: Any, row: dict, max_length: int) -> dict:
+    """A row as the Trainer takes it."""
+    texts = [text for name, text in row.items() if name != "label"]
+    encoded = tokenizer(*texts, truncation=True, max_length=max_length)
+    if task == "qa":
+        answer = row["label"][0]
+        ends = answer["start"], answer["start"] + len(answer["text"]) - 1
+        first, last = (encoded.char_to_token(place, sequence_index=1) or 0 for place in ends)
+        return {**encoded, "start_positions": first, "end_positions": last}
+    if task == "tagging":
+        starts = {encoded.char_to_token(entity["start"]) for entity in row["label"]}
+        return {**encoded, "labels": [int(place in starts) for place in range(len(encoded["input_ids"]))]}
+    return {**encoded, "label": row["label"]}
 
 
 def missing_downloads() -> str | None:
@@ -68,7 +101,8 @@ def missing_downloads() -> str | None:
     try:
         for workload in WORKLOADS.values():
             transformers.AutoConfig.from_pretrained(workload.model)
-            real_rows(workload.data, 1)
+            if workload.data in LENGTHS:
+                real_rows(workload.data, 1)
     except OSError as error:
         return first_line(error)
     return None
@@ -97,10 +131,10 @@ def write_rows(workload: Workload, model: str, batches: int, made_up: bool, file
     A run too short for grouping to work gets evenly spaced batches from one sorted group.
     """
     size, pool = workload.batch_size, max(batches, GROUPING_BATCHES)
-    rows = (made_up_rows if made_up else real_rows)(workload.data, pool * size)
+    draw = span_rows if workload.data not in LENGTHS else made_up_rows if made_up else real_rows
+    rows = draw(workload.data, pool * size)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    ids = tokenizer([row["text"] for row in rows], truncation=True, max_length=workload.max_length)["input_ids"]
-    lengths = np.array([len(sequence) for sequence in ids])
+    lengths = np.array([len(features(workload.task, tokenizer, row, workload.max_length)["input_ids"]) for row in rows])
     groups = np.arange(len(rows)).reshape(-1, GROUPING_BATCHES * size)
     order = np.concatenate([group[np.argsort(-lengths[group], kind="stable")] for group in groups])
     chosen = order.reshape(pool, size)[((np.arange(batches) + 0.5) * pool / batches).astype(int)].ravel()

@@ -92,7 +92,7 @@ def _leaves(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _configured(key: str, base: Composed) -> Any:
-    settings = base.config()
+    settings: Any = base.config()
     value = reduce(lambda node, name: getattr(node, name, None), key.split("."), settings)
     return getattr(value, "name", value)
 

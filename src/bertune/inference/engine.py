@@ -41,7 +41,8 @@ class TorchEngine:
     @torch.inference_mode()
     def states(self, sequences: Sequence[Encoded], cls_only: bool) -> list[np.ndarray]:
         """Each sequence's last hidden states."""
-        lengths, found = np.array([len(sequence.ids) for sequence in sequences]), {}
+        lengths = np.array([len(sequence.ids) for sequence in sequences])
+        found: dict[int, np.ndarray] = {}
         for group in group_by_length(lengths, self.pass_tokens, self.pass_tokens):
             batch = Batch.pack([sequences[place] for place in group])
             with self.autocast(self.rounds(lengths.sum())):

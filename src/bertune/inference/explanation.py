@@ -42,7 +42,8 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
         weights[sources[sources >= 0]] += gains[sources >= 0] * (kept / max(windows.kept.sum(), 1))
         read[sources[sources >= 0]] = True
 
-    words, before = [], 0
+    words: list[Record] = []
+    before = 0
     for part, (_, spans) in zip(map(encoder.cleaned, text), tokens, strict=True):
         places, end = np.flatnonzero(read[before : before + len(spans)]), -1
         for word in np.split(places, np.flatnonzero(np.diff(spans[places, 2])) + 1) if len(places) else ():

@@ -31,7 +31,6 @@ class OnnxEngine:
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.log_severity_level = 3
-        options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow without VNNI
         slower = ["SkipLayerNormFusion", "BiasGeluFusion"]  # than the operators that they would join
         self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
         self._inputs = [entry.name for entry in self._session.get_inputs()]

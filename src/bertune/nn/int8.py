@@ -19,7 +19,9 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         weight = linear.weight.detach().T
-        self.register_buffer("scales", weight.abs().amax(0).clamp(min=1e-12) / LIMIT)
+        # Without VNNI, x86 adds two neighbouring products in 16 bits. They fit if the weights' sum is in range too.
+        largest = torch.cat([weight, weight[:-1] + weight[1:]]).abs().amax(0)
+        self.register_buffer("scales", largest.clamp(min=1e-12) / LIMIT)
         self.register_buffer("weight", (weight / self.scales).round().to(torch.int8).contiguous())
         self.bias = linear.bias
 

@@ -31,7 +31,7 @@ def stock_forward(
         outputs = forward(inputs)
         return outputs[batch.sequence_of_token(), batch.positions] if per_token else outputs
 
-    rows = {}
+    rows: dict[int, Tensor] = {}
     for group in group_by_length(batch.lengths, GROUP_WASTE, size=index.numel()):
         outputs = forward({name: x[group, : batch.lengths[group[0]]] for name, x in inputs.items()})
         rows |= dict(zip(group, outputs.unbind(), strict=True))

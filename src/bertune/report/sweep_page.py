@@ -44,7 +44,7 @@ def _charts(league: League) -> list[Chart]:
 
 def _effect(league: League, key: str) -> Chart:
     """Every job's score by its value of one setting, and the mean for each value."""
-    scores = defaultdict(list)
+    scores: dict[str, list[float]] = defaultdict(list)
     for group in league.groups:
         scores[group.settings[key]] += [job.score for job in group.jobs]
     try:

@@ -40,8 +40,8 @@ class Classification(Task):
         "auroc": Metric("auroc"),
         "loss": Metric("loss", -1),
     }
-    HEADLINES = ("accuracy", "f1")
-    VIEWS = ("confusion", "classes", "calibration")
+    HEADLINES: ClassVar[tuple[str, ...]] = ("accuracy", "f1")
+    VIEWS: ClassVar[tuple[str, ...]] = ("confusion", "classes", "calibration")
     GRADE = "accuracy"
 
     @classmethod

@@ -79,7 +79,7 @@ class Tagging(Task):
         spans = (text if isinstance(text, Words) else Words.join(text.split(" "))).spans
         if len(label) != len(spans):
             raise ValueError(f"there are {len(label)} tags for {len(spans)} words.")
-        tags = [dict(enumerate(self.numbered_tags or self.labels)).get(tag, tag) for tag in label]
+        tags: list[Any] = [dict(enumerate(self.numbered_tags or self.labels)).get(tag, tag) for tag in label]
         if odd := [tag for tag in tags if not TAG.fullmatch(str(tag))]:
             hint = " Say what the integers stand for, with data.labels=[O,B-PER,...]." * isinstance(odd[0], int)
             raise ValueError(f"{odd[0]!r} is not a tag such as O, B-PER or I-PER.{hint}")
