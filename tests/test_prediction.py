@@ -23,7 +23,9 @@ from test_saved_model import stock_probabilities
 from toys import json_lines, rounded, toy_rows, write_csv
 
 
-@pytest.mark.parametrize("text", ["", " ", "😀🎬", "good " * 1_000_000, "x" * 5_000_000], ids=lambda text: text[:4])
+@pytest.mark.parametrize(
+    "text", ["", " ", "😀🎬", "a\ud83d", "good " * 1_000_000, "x" * 5_000_000], ids=lambda text: ascii(text[:4])
+)
 def test_an_odd_text_gets_an_answer(trained, text):
     (record,) = bertune.load(trained).predict([text])
     assert (record["text"], sum(record["probabilities"].values())) == (text, pytest.approx(1))
@@ -40,6 +42,10 @@ def test_standard_input_may_be_lines_a_table_or_empty(cli, trained, monkeypatch)
             ("good, great good", "positive"),
             ("bad dull bad", "negative"),
         ]
+    assert (
+        "--delimiter none or"
+        in piped(b"Bad, a dull film\nBad, the plot is dull\nGood, a great film\nGood, it is great\n")[2]
+    )
     status, out, err = piped(b"")
     assert (status, out, "standard input" in err and "empty" in err) == (1, "", True)
     assert bertune.load(trained).predict([]) == []
@@ -143,9 +149,23 @@ def test_a_stock_classifier_scores_as_in_the_pipeline(cli, model_folder, toy_fil
     transformers.AutoTokenizer.from_pretrained(model_folder(kind)).save_pretrained("stock")
     texts, labels = zip(*toy_rows(19, seed=19), strict=True)
     stock = stock_probabilities(type("Stock", (), {"model": "stock"}), list(texts))
+    (typed,) = stock_probabilities(type("Stock", (), {"model": "stock"}), ["good [SEP] bad"])
+    assert bertune.load("stock").predict("good [SEP] bad")[0]["probabilities"] == rounded(typed, 5)
     assert [one["probabilities"] for one in bertune.load("stock").predict(texts)] == rounded(stock, 5)
     loss = -np.mean(np.log([one[label.upper()] for one, label in zip(stock, labels, strict=True)]))
     assert json.loads(cli("evaluate", "stock", "--input", toy_files["test"], "--json")[1])["loss"] == pytest.approx(
         loss, abs=1e-5
     )
     assert "has not been trained for a task" in cli("predict", model_folder(kind), "a film")[2]
+
+
+def test_a_position_from_training_is_not_used_where_it_holds_no_text(cli, train, tmp_path):
+    (file := tmp_path / "bare.tsv").write_text("".join(f"{text}\t{label}\n" for text, label in toy_rows(40)))
+    run = train(f"data.train={file}", "trainer.max_steps=1")
+    Path("new.tsv").write_text("".join(f"{n}\t{text}\n" for n, (text, _) in enumerate(toy_rows(9))))
+    assert "text from '1'" in cli("predict", run.path, "--input", "new.tsv")[2]
+
+
+def test_a_whole_table_is_not_taken_for_its_column_names(trained):
+    with pytest.raises(bertune.UserError, match="not the whole table"):
+        bertune.load(trained).predict({"text": ["good"]})

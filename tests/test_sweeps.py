@@ -160,3 +160,27 @@ def test_tune_prunes_weak_trials_and_resumes(sweep):
     assert float(rows[0]["validation_loss"]) == pytest.approx(-study.best_value)
     pruned = [row for row in rows if row["status"] == "pruned"]
     assert pruned and not any(Path("sweep", row["job"], "model").exists() for row in pruned)
+
+
+def test_keep_best_spares_other_runs_and_always_leaves_a_model(sweep, train):
+    other = train("optim.lr=1e-9", folder=Path("sweep/other").absolute())
+    for seeds in ("1", "1,2"):
+        assert sweep("optim.lr=1e-3,3e-3", f"seed={seeds}", "keep_best=1", "monitor=loss")[0] == 0
+        (kept,) = [row for row in summary() if Path("sweep", row["job"], "model").exists()]
+        assert (kept["rank"], bool(kept["test_loss"]), other.model.exists()) == ("1", True, True)
+
+
+def test_tune_recovers_from_failures_takes_whole_numbers_and_repeats_no_trial(sweep):
+    space = ["data.train=late.csv", "optim.layer_decay=1", "data.batch_size=interval(15,16)", "trainer.max_epochs=1"]
+    assert sweep(*space, command=["tune"])[0] == 1
+    write_csv(Path("late.csv"), toy_rows(64))
+    status, out, _ = sweep(*space, command=["tune"])
+    assert (status, out.count("Schedule"), sorted(row["data.batch_size"] for row in summary())) == (0, 2, ["15", "16"])
+
+
+def test_the_repeat_command_finds_the_users_own_configs(sweep, cli):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/own.yaml").write_text("# @package _global_\nseed: 7\n")
+    out = sweep("experiment=own", command=["train", "-m", "--config-dir", "mine"])[1]
+    _, *repeat = shlex.split(out.rpartition("Repeat")[2].splitlines()[0])
+    assert (cli(*repeat, "hydra.run.dir=again")[0], Run(Path("again")).result["config"]["seed"]) == (0, 7)

@@ -1,5 +1,6 @@
 """What is particular to each task, against the field's own references."""
 
+import itertools
 import json
 
 import numpy as np
@@ -14,13 +15,15 @@ from sklearn import metrics as sklearn
 from torchmetrics.functional.text import squad
 
 import bertune
+from bertune.config import FileOptions
 from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.files import read_table
 from bertune.data.rows import Rows, Words
 from bertune.tasks import TASK_TYPES
-from bertune.tasks.masking import corrupt, sentence_pair
+from bertune.tasks.masking import chosen_count, corrupt, sentence_pair
 from bertune.tasks.qa import match
 from task_toys import write_task
-from toys import FILLER, WORDS, on, toy_rows, weights_of, write_csv, write_json_lines
+from toys import CUES, FILLER, WORDS, on, toy_rows, weights_of, write_csv, write_json_lines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
@@ -70,11 +73,11 @@ def test_regression_and_multilabel_scores_match_scipy_and_scikit_learn(rows, see
         assert scores[f"{average}_f1"] == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("cell", ["b|a", "a; b", "a,b", "['b', 'a']", '["a","b"]', ["A", "b"]])
+@pytest.mark.parametrize("cell", ["b|a", "a; b", "a,b", "['b', 'a']", '["a","b"]', ["A", "b"], [1, 1, 0]])
 def test_sets_of_labels_are_read_however_they_are_written(train, tmp_path, cell):
     rows = [{"text": text, "labels": cell} for text, _ in toy_rows(4)]
     file = write_json_lines(tmp_path / "rows.jsonl", rows)
-    settings = [f"data.train={file}", f"data.validation={file}", "data.test=null", "data.labels=[a,b]"]
+    settings = [f"data.train={file}", f"data.validation={file}", "data.test=null", "data.labels=[a,b,c]"]
     run = train("task=multilabel", *settings, "trainer.max_steps=1")
     assert [record["label"] for record in run.predictions("validation")] == [["a", "b"]] * 4
 
@@ -86,9 +89,17 @@ def test_tags_on_words_and_spans_of_characters_are_the_same_labels(train, tmp_pa
     )
     rows = [
         {"tokens": text.split(), "ner_tags": ["O", "B-PER", "O", "B-WORK", "I-WORK"]},
-        {"text": text, "entities": [{"start": start, "end": end, "label": name} for start, end, name in spans]},
+        {
+            "text": text,
+            "tokens": list(text),
+            "entities": [{"start": start, "end": end, "label": name} for start, end, name in spans],
+        },
     ]
-    for file in [iob1, *(write_json_lines(tmp_path / f"{n}.jsonl", [row]) for n, row in enumerate(rows))]:
+    lines = enumerate(zip(*rows[0].values(), strict=True), 1)
+    (numbered := tmp_path / "numbered.txt").write_text(
+        "# id = O\n" + "".join(f"{n}\t{a}\t{b}\n" for n, (a, b) in lines)
+    )
+    for file in [iob1, numbered, *(write_json_lines(tmp_path / f"{n}.jsonl", [row]) for n, row in enumerate(rows))]:
         settings = [f"data.train={file}", f"data.validation={file}", "data.test=null", "monitor=null"]
         (record,) = train("task=tagging", *settings, "trainer.max_steps=1").predictions("validation")
         assert [(one["start"], one["end"], one["label"]) for one in record["label"]] == spans
@@ -159,7 +170,7 @@ def test_masking_and_false_pairs_come_at_berts_rates(model_folder):
         transformers.AutoTokenizer.from_pretrained(model_folder()), TextSettings(True, 9, "head")
     )
     rng, ids = np.random.default_rng(0), np.full(40_000, 20)
-    changed, picks = corrupt(ids, np.arange(len(ids)), encoder, rng)
+    changed, picks = corrupt(ids, np.arange(len(ids)), chosen_count(len(ids)), encoder, rng)
     assert len(picks) == 6000 and (np.delete(changed, picks) == 20).all()
     masked, kept = (np.mean(changed[picks] == token) for token in (WORDS.index("[MASK]"), 20))
     assert (masked, kept) == pytest.approx((0.8, 0.1), abs=0.02)
@@ -226,3 +237,40 @@ def test_an_answer_is_found_in_any_window_of_a_long_context(train, tmp_path):
 )
 def test_the_real_files_are_read_whole(cli, real_data, task, file, rows):
     assert json.loads(cli("check", real_data / "files" / file, "--task", task, "--json")[1])["rows"] == rows
+
+
+def test_the_last_token_does_not_give_a_false_pair_away(bert_tiny):
+    encoder = TextEncoder.like(transformers.AutoTokenizer.from_pretrained(bert_tiny), TextSettings(True, 9, "head"))
+    texts = [(". ".join(text for text, _ in toy_rows(4, seed)) + ".",) for seed in range(1000)]
+    rows, rng = [tokens.ids for (tokens,) in encoder.tokenize(texts)], np.random.default_rng(0)
+    pairs = [sentence_pair(ids, other, encoder, rng) for ids, other in itertools.pairwise(rows)]
+    guessed = [(second[-1] == rows[0][-1]) == follows for _, second, follows in pairs]
+    assert np.mean(guessed) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("header", "cells", "start"), [((), (), 13), (("answer_start",), (24,), 24)])
+def test_an_answer_in_a_table_is_found_at_its_offset_or_as_a_whole_word(tmp_path, header, cells, start):
+    row = ("How many?", "In 1945, all 4 won, and 4 lost.", "4", *cells)
+    file, options = write_csv(tmp_path / "qa.csv", [row], ("question", "context", "answer", *header)), FileOptions()
+    task = TASK_TYPES["qa"]()
+    assert task.labels_of(task.read(read_table(file, options), options, "required")) == [
+        [{"text": "4", "start": start}]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("task", "labels"),
+    [("tagging", {"PER": 24, "WORK": 8}), ("multilabel", dict.fromkeys(CUES, 12)), ("qa", {}), ("regression", {})],
+)
+def test_check_counts_the_tasks_own_labels(cli, tmp_path, task, labels):
+    assert json.loads(cli("check", write_task(task, tmp_path)[0], "--task", task, "--json")[1])["labels"] == labels
+
+
+def test_columns_are_not_guessed_by_their_order_or_their_spelling(cli, tmp_path):
+    file = write_json_lines(tmp_path / "a.jsonl", [{"text": "a film", "choice2": "b", "choice1": "a", "label": 0}])
+    assert json.loads(cli("check", file, "--task", "choice", "--json")[1])["choices"] == ["choice1", "choice2"]
+    file = write_csv(
+        tmp_path / "b.csv", [("a good film", 1990 + n, f"1,03{n}.50") for n in range(9)], ("text", "year", "price")
+    )
+    assert "could be 'year' or 'price'" in cli("check", file, "--task", "regression")[2]
+    assert cli("check", file, "--task", "regression", "--label", "price")[0] == 0

@@ -70,8 +70,11 @@ def test_without_a_login_it_records_offline_and_is_calm(toy_overrides, tmp_path)
 
 def test_three_jobs_are_three_runs_in_one_group_and_a_crash_shows(offline, cli, toy_overrides):
     cli("train", "-m", *toy_overrides, "logger=wandb", "optim.lr=3e-3,1e30,1e-3", "hydra.sweep.dir=grid")
-    jobs = [records for job in range(3) for records in recorded(f"grid/{job}")]
-    assert len({records["run"][0].run_id for records in jobs}) == 3
+    jobs = [recorded(f"grid/{job}")[0] for job in range(3)]
+    parts = [records for job in range(3) for records in recorded(f"grid/{job}")]
+    summaries = [values(item for one in part.get("summary", ()) for item in one.update) for part in parts]
+    assert sum("test/accuracy" in summary for summary in summaries) == 1  # the winner's
+    assert len({records["run"][0].run_id for records in parts}) == 3
     assert {records["run"][0].run_group for records in jobs} == {"grid"}
     assert [records["exit"][0].exit_code for records in jobs] == [0, 1, 0]
 

@@ -109,8 +109,16 @@ class FileOptions:
     encoding: str | None = None
 
 
+@dataclass
+class TaskOptions:
+    """What a task cannot learn from the rows."""
+
+    labels: list[str] | None = None
+    next_sentence: bool = False
+
+
 @dataclass(kw_only=True)
-class DataConfig(FileOptions):
+class DataConfig(FileOptions, TaskOptions):
     name: str
     source: str | None
     subset: str | None
@@ -118,7 +126,6 @@ class DataConfig(FileOptions):
     train: str | None
     validation: str | None
     test: str | None
-    labels: list[str] | None
     clean: bool
     batch_size: int
     max_length: int
@@ -128,7 +135,6 @@ class DataConfig(FileOptions):
     validation_size: float
     limit_train: int | None
     limit_eval: int | None
-    next_sentence: bool = False
 
     def __post_init__(self) -> None:
         _positive("data", self, "batch_size", "max_length", "train_max_length", "limit_train", "limit_eval")
@@ -238,6 +244,8 @@ class Config:
 
     def __post_init__(self) -> None:
         _one_of("task", self.task, TASKS)
+        if self.data.next_sentence and self.task != "pretrain":
+            raise UserError("data.next_sentence is for task=pretrain.")
         _require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1}")
         patience = self.early_stopping
         _require(patience is None or patience > 0, "early_stopping", patience, "above 0")

@@ -8,18 +8,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from bertune.errors import UserError
+from bertune.errors import UserError, first_line
 from bertune.storage import replacing
 
 Record = dict[str, Any]
 SUFFIXES = (".jsonl", ".csv", ".parquet")
+_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+|%)?", re.IGNORECASE)
 
 
-def write_json_lines(records: Iterable[Record], file: TextIO) -> None:
+def write_json_lines(records: Iterable[Record], file: TextIO | None = None) -> None:
     for record in records:
         line = json.dumps(record, ensure_ascii=False, default=str)
+        if "NaN" in line or "Infinity" in line:  # JSON has no such numbers
+            line = json.dumps(json.loads(line, parse_constant=lambda _: None), ensure_ascii=False)
         # JSON allows these raw, but many readers split lines at them and terminals obey some.
-        file.write(re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line) + "\n")
+        print(re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line), file=file)
 
 
 def write_csv(records: Iterable[Record], file: TextIO) -> None:
@@ -34,7 +37,7 @@ def _cell(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not re.fullmatch(r"[+-]?[\d.]+", value):
+    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return value
 
@@ -44,9 +47,12 @@ def _write_parquet(records: Iterable[Record], path: Path, schema: Any) -> None:
     import pyarrow.parquet as pq
 
     remaining = iter(records)
-    with pq.ParquetWriter(path, schema) as writer:
-        while part := list(islice(remaining, 4096)):
-            writer.write(pa.RecordBatch.from_pylist(part, schema))
+    try:
+        with pq.ParquetWriter(path, schema) as writer:
+            while part := list(islice(remaining, 1024)):
+                writer.write(pa.RecordBatch.from_pylist(part, schema))
+    except pa.ArrowNotImplementedError as error:
+        raise UserError(f"Parquet cannot hold these rows, though .jsonl can: {first_line(error)}") from error
 
 
 def check_output(path: Path) -> None:

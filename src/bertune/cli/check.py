@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,25 @@ import numpy as np
 from bertune import terminal
 from bertune.cli.options import file_options
 from bertune.data.files import read_table
-from bertune.data.labels import count_classes
 from bertune.data.rows import Rows, iter_texts, list_rows
-from bertune.tasks import TASK_TYPES
+from bertune.tasks import TASK_TYPES, Task
 
 SHOWN_CLASSES = 20
 
 
 def command(args: argparse.Namespace) -> None:
-    options = file_options(args)
-    report = describe(TASK_TYPES[args.task].read(read_table(args.file, options), options, "optional"))
+    options, kind = file_options(args), TASK_TYPES[args.task]
+    report = describe(kind, kind.read(read_table(args.file, options), options, "optional"))
     if args.json:
         print(json.dumps(report))
     else:
-        _show(report, str(args.file))
+        _show(report, str(args.file), labelled=not kind.SELF_SUPERVISED)
 
 
-def describe(rows: Rows) -> dict[str, Any]:
+def describe(kind: type[Task], rows: Rows) -> dict[str, Any]:
     table = rows.table
+    if slice(None) != kind.IDENTITY:  # a repeat has all its texts in common
+        rows = replace(rows, keys=Rows.of(table, rows.columns, kind.read_label, slice(None)).keys)
     labels = (
         [""] * len(rows.keys) if rows.labels is None else [one if isinstance(one, str) else "" for one in rows.labels]
     )
@@ -43,7 +45,7 @@ def describe(rows: Rows) -> dict[str, Any]:
         "columns": table.cells.column_names,
         "rows": len(rows.keys),
         **vars(rows.columns),
-        "labels": count_classes(labels),
+        "labels": {} if rows.labels is None else kind.count_labels(rows),
         "left_out": {f"blank_{lack}": numbers.tolist() for lack, numbers in rows.blanks().items()},
         "words": {
             name: int(np.percentile(words, rank)) if len(words) else 0
@@ -54,10 +56,12 @@ def describe(rows: Rows) -> dict[str, Any]:
     }
 
 
-def _show(report: dict[str, Any], origin: str) -> None:
+def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
     terminal.say("File", f"{origin}: {report['rows']:,} rows; {report['form']}")
     terminal.say("Columns", ", ".join(report["columns"]))
     terminal.say("Text", " and ".join(repr(report[role]) for role in ("text", "text_pair") if report[role]))
+    if report["choices"]:
+        terminal.say("Choices", ", ".join(map(repr, report["choices"])))
     terminal.say("Words", "{min} to {max:,} a row; median {median}, 95% have at most {p95}".format(**report["words"]))
     for lack, numbers in report["left_out"].items():
         if numbers:
@@ -65,16 +69,18 @@ def _show(report: dict[str, Any], origin: str) -> None:
     terminal.say("Repeats", f"{report['duplicates']:,} rows repeat an earlier text")
     if conflicts := report["conflicts"]:
         terminal.say("Conflicts", f"{len(conflicts):,} texts have several labels (first: {list_rows(conflicts[0])})")
+    if not labelled:
+        return
     if report["label"] is None:
         terminal.say("Label", "none found: the file can be predicted on. To train on it, name one with --label.")
         return
     counts, total = report["labels"], sum(report["labels"].values())
     terminal.say("Label", repr(report["label"]) + f", with {len(counts):,} classes" * bool(counts))
-    if not counts:  # tags, spans and lists are not classes
+    if not counts:
         return
     shown = sorted(counts, key=counts.__getitem__, reverse=True)[:SHOWN_CLASSES]
     lines = [[name[:60], f"{counts[name]:,}", f"{counts[name] / total:.1%}"] for name in shown]
     if len(counts) > len(shown):
         lines.append([f"and {len(counts) - len(shown):,} more", "", ""])
     terminal.say()
-    terminal.table([["class", "rows", "share"], *lines])
+    terminal.table([["class", "count", "share"], *lines])

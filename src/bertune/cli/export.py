@@ -18,9 +18,10 @@ from bertune.tasks.base import Record
 
 
 def command(args: argparse.Namespace) -> None:
-    output = args.output.expanduser().resolve()
-    if output.exists() and not (output.is_dir() and {file.name for file in output.iterdir()} <= FILES):
-        raise UserError(f"{args.output} holds other things than an export, which would be lost. Name a new folder.")
+    output = args.output.resolve()
+    held = {file.name for file in output.iterdir()} if output.is_dir() else set()
+    if output.is_file() or output == Path.cwd() or held not in (set(), FILES):
+        raise UserError(f"{args.output} is in use and is not an export, so it would be lost. Name a new folder.")
     original = load(args.run, args.head, device="cpu")
     network, task = original.torch_engine("Exporting").network, original.task
     records, monitor = _reference(args, original)
@@ -51,7 +52,7 @@ def _probe(predictor: Predictor) -> np.ndarray:
     encoder = predictor.encoder
     framing = predictor.task.framing(encoder, encoder.settings.max_length)
     sequences = [framing.frame([encoder.ordinary_ids[-length:]]) for length in (9, 2, 4)]
-    if predictor.task.USES_SPANS or predictor.task.SELF_SUPERVISED:
+    if predictor.task.PER_TOKEN:
         sequences = [sequence._replace(picks=sequence.places) for sequence in sequences]
     return np.concatenate(predictor.engine(sequences, rounded=False))
 
@@ -79,3 +80,5 @@ def _check(exported: Predictor, records: list[Record], metric: str, max_loss: fl
             f"The export loses {lost:.2f} points: {outcome}. Nothing was written. To accept that, raise --max-loss."
         )
     terminal.say("Checked", outcome)
+    if len(records) < 100:
+        terminal.note("So few rows cannot show a loss of one point. --input FILE checks on others.")

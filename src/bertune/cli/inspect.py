@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from bertune import terminal
-from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.encoding import TextEncoder, stock_settings
 from bertune.data.framing import Framing
 from bertune.errors import UserError
 from bertune.inference.manifest import Manifest, find_model
@@ -22,7 +21,7 @@ def command(args: argparse.Namespace) -> None:
     encoder = _encoder(args.model)
     changes = {"max_length": args.max_length, "truncation": args.truncation}
     settings = replace(encoder.settings, **{key: value for key, value in changes.items() if value is not None})
-    texts = tuple(text.encode(errors="replace").decode() for text in (args.text, args.second) if text is not None)
+    texts = tuple(text for text in (args.text, args.second) if text is not None)
     if settings.max_length < (shortest := encoder.templates[len(texts)].specials + len(texts)):
         raise UserError(f"--max-length must be at least {shortest}, to leave room beside the special tokens.")
     report = describe(Framing(encoder, settings.max_length, settings.truncation), texts)
@@ -35,8 +34,8 @@ def command(args: argparse.Namespace) -> None:
     terminal.say()
     terminal.say("Length", f"{len(lines)} tokens, of at most {settings.max_length}")
     if cut := report["cut"]:
-        fate = "go to later windows" if settings.truncation == "windows" else f"are cut ({settings.truncation})"
-        terminal.say("Cut", f"{len(cut):,} tokens {fate}: {' '.join(cut[:SHOWN_CUT])}{' ...' * (len(cut) > SHOWN_CUT)}")
+        fate = "left to later windows" if settings.truncation == "windows" else f"keeping the {settings.truncation}"
+        terminal.say("Cut", f"{len(cut):,}, {fate}: {' '.join(cut[:SHOWN_CUT])}{' ...' * (len(cut) > SHOWN_CUT)}")
 
 
 def describe(framing: Framing, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -56,7 +55,7 @@ def describe(framing: Framing, texts: tuple[str, ...]) -> dict[str, Any]:
 def _encoder(model: str) -> TextEncoder:
     if isinstance(found := find_model(model), Path):
         manifest = Manifest.read(found)
-        encoder = TextEncoder(Tokenizer.from_file(str(found / "tokenizer.json")), manifest.text)
+        encoder = manifest.encoder(found)
         truncation = manifest.fitted_task.framing(encoder, manifest.text.max_length).truncation
         encoder.settings = replace(manifest.text, truncation=truncation)
         return encoder
@@ -64,5 +63,4 @@ def _encoder(model: str) -> TextEncoder:
 
     with terminal.quiet_libraries():
         tokenizer = load_tokenizer(found)
-    limit = tokenizer.model_max_length if tokenizer.model_max_length < 10**6 else 512
-    return TextEncoder.like(tokenizer, TextSettings(True, limit, "head"))
+    return TextEncoder.like(tokenizer, stock_settings(tokenizer, 512 if tokenizer.model_max_length > 10**6 else 10**6))

@@ -11,6 +11,10 @@ from bertune.config import TASKS, TRUNCATIONS
 from bertune.errors import Interrupted, UserError
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # a shell leaves the ~ in --input=~/rows.csv
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bertune", description="Fine-tune BERT on labelled text, and use it.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -40,30 +44,30 @@ def build_parser() -> argparse.ArgumentParser:
     add("train", "Fine-tune a model, as in: bertune train model=bert_base data=imdb")
     add("tune", "Search for good settings with Optuna; takes the same overrides")
     resume = add("resume", "Continue a run that was broken off", head)
-    resume.add_argument("run", type=Path, metavar="RUN", help="a run's folder")
+    resume.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
     resume.add_argument("--callback", action="append", default=[], metavar="CLASS", help="a callback that it used")
     report = add("report", "Write DIR/report.html for a run, a sweep or a folder of them")
-    report.add_argument("folder", type=Path, metavar="DIR")
+    report.add_argument("folder", type=_path, metavar="DIR")
     report.add_argument("--no-texts", action="store_true", help="leave the data's texts out")
 
     predict = add("predict", "Answer for texts, or for every row of a file or of standard input", reading, table)
     predict.add_argument("texts", nargs="*", metavar="TEXT")
-    predict.add_argument("--input", type=Path, metavar="FILE")
+    predict.add_argument("--input", type=_path, metavar="FILE")
     predict.add_argument(
-        "--output", type=Path, metavar="FILE", help=".jsonl, .csv or .parquet; default: standard output"
+        "--output", type=_path, metavar="FILE", help=".jsonl, .csv or .parquet; default: standard output"
     )
     predict.add_argument("--explain", action="store_true", help="show which words drove each answer")
     predict.add_argument("--pairs", action="store_true", help="give a stock model its texts two at a time")
     evaluate = add("evaluate", "Score a model on a labelled file", reading, table, as_json)
-    evaluate.add_argument("--input", type=Path, metavar="FILE", required=True)
+    evaluate.add_argument("--input", type=_path, metavar="FILE", required=True)
     export = add("export", "Convert a model to ONNX, and check it on validation data", model, table)
-    export.add_argument("--output", type=Path, metavar="DIR", required=True)
+    export.add_argument("--output", type=_path, metavar="DIR", required=True)
     export.add_argument("--int8", action="store_true", help="compute in 8-bit integers: smaller and faster")
-    export.add_argument("--input", type=Path, metavar="FILE", help="labelled rows to check on; default: the run's own")
+    export.add_argument("--input", type=_path, metavar="FILE", help="labelled rows to check on; default: the run's own")
     export.add_argument("--max-loss", type=float, default=1.0, metavar="POINTS", help="refuse more than this (1)")
 
     check = add("check", "Show how a data file will be read", table, as_json)
-    check.add_argument("file", type=Path, metavar="FILE")
+    check.add_argument("file", type=_path, metavar="FILE")
     check.add_argument("--task", choices=TASKS, default=TASKS[0])
     inspect = add("inspect", "Show the tokens that a model is given for a text or a pair", as_json)
     inspect.add_argument("text", metavar="TEXT")

@@ -1,6 +1,8 @@
 """`bertune predict`."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +11,7 @@ import pyarrow as pa
 
 from bertune import terminal
 from bertune.cli.options import read_input
-from bertune.data.files import iter_batches
+from bertune.data.files import Table, iter_batches
 from bertune.data.rows import describe_columns, iter_texts, text_columns
 from bertune.errors import UserError
 from bertune.inference.predictor import Predictor, load
@@ -20,8 +22,12 @@ EXPLANATION = {"explanation": [{"word": "", "space": "", "weight": 0.0}]}
 
 
 def command(args: argparse.Namespace) -> None:
-    if (args.texts and args.input) or not (args.texts or args.input or not sys.stdin.isatty()):
+    if (args.texts and args.input) or not (args.texts or args.input or (sys.stdin and not sys.stdin.isatty())):
         raise UserError("Give texts, or --input FILE, or pipe a file in: one of the three.")
+    if args.pairs and not args.texts:
+        raise UserError("--pairs is for texts on the command line. For a file, name its --text and --text-pair.")
+    if len(args.texts) == 1 and os.path.isfile(args.texts[0]):  # noqa: PTH113 - Path.is_file raises for a long text
+        terminal.note("That text is also the name of a file. To read the file, put --input before it.")
     if args.output:
         check_output(args.output)
         if args.input and args.output.resolve() == args.input.resolve():
@@ -37,14 +43,16 @@ def command(args: argparse.Namespace) -> None:
         for record in records:
             _show(predictor.task, record)
     else:
-        write_json_lines(records, sys.stdout)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # as JSON must be, whatever the locale
+        write_json_lines(records)
 
 
 def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Iterable[Record], Any]:
-    count = 2 if args.pairs and 2 in predictor.manifest.text_counts else predictor.manifest.text_counts[0]
+    count = 2 if args.pairs else predictor.manifest.text_counts[0]
     if len(args.texts) % count:
         raise UserError(f"This model reads {count} texts together, so give a multiple of {count}.")
-    # Bytes that are not valid in the locale arrive as surrogates, which no tokenizer takes.
+    # Bytes that are not valid in the locale arrive as surrogates, which cannot be written out.
     given = [text.encode(errors="replace").decode() for text in args.texts]
     texts = [tuple(given[start : start + count]) for start in range(0, len(given), count)]
     _note_blanks(sum(not all(map(str.strip, text)) for text in texts))
@@ -54,6 +62,8 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
 
 def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -> tuple[Iterable[Record], Any]:
     table, options = read_input(args, predictor.manifest)
+    if table.form.endswith("no header") and not args.text:
+        _check_unambiguous(table, args)
     columns = predictor.task.columns(table, options, "ignored")
     if len(columns.texts) not in predictor.manifest.text_counts:
         raise UserError(f"This model reads {predictor.manifest.text_counts[0]} texts a row, not {len(columns.texts)}.")
@@ -65,6 +75,18 @@ def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -
     rows = (row for part in iter_batches(table.cells) for row in part.to_pylist())
     answers = predictor.answers(iter_texts(texts), len(texts), explain=args.explain)
     return (row | answer for row, answer in zip(rows, answers, strict=True)), lambda: table.cells.schema
+
+
+def _check_unambiguous(table: Table, args: argparse.Namespace) -> None:
+    """With no header and no labels to go by, a comma may as well be part of the text."""
+    mark = table.form.partition("-separated")[0]
+    if mark in ("comma", "semicolon", "pipe") and not args.delimiter and ".csv" not in str(args.input).lower():
+        raise UserError(
+            f"{table.origin} may be one text a line, or columns with a {mark} between them. "
+            f"Say which, with --delimiter none or --delimiter {mark}."
+        )
+    if mark.startswith("one column") and (skipped := table.numbers[-1] - len(table.numbers)):
+        terminal.note(f"{table.origin} has {skipped:,} more lines than texts. Empty lines get no row in the output.")
 
 
 def _note_blanks(count: int) -> None:

@@ -7,4 +7,4 @@ from bertune.report import write_report
 
 
 def command(args: argparse.Namespace) -> None:
-    terminal.say("Saved", str(write_report(args.folder.expanduser(), texts=not args.no_texts)))
+    terminal.say("Saved", str(write_report(args.folder, texts=not args.no_texts)))

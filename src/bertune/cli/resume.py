@@ -11,7 +11,11 @@ from bertune.training.summary import show_result
 
 
 def command(args: argparse.Namespace) -> None:
-    run = Run(args.run.expanduser().absolute())
+    run = Run(args.run.absolute())
+    if not run.exists and any(run.path.glob("*/result.json")):
+        raise UserError(
+            f"{args.run} holds several runs. To continue a sweep, repeat its command on that hydra.sweep.dir."
+        )
     result = run.result
     if result["status"] == "finished":
         terminal.say("Finished", "There is nothing left to do in this run.")

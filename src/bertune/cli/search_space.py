@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from bertune.cli.settings import Composed, compose, explained
-from bertune.config import parse_duration
+from bertune.config import Config, parse_duration
 from bertune.errors import UserError
 from bertune.report.ranking import identity
 
@@ -34,6 +34,11 @@ class Search:
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> tuple["Search", Path]:
         """The search, and its folder."""
+        if odd := [one for one in arguments if one.startswith(("-", "sweep=", "hydra/launcher="))]:
+            raise UserError(
+                f"tune does not take {odd[0]}: it runs its own trials here, one after another. "
+                "For configs of your own, give hydra.searchpath=[DIR]."
+            )
         with explained():
             parsed = OverridesParser.create().parse_overrides(list(arguments))
         given = {override.key_or_group for override in parsed}
@@ -48,6 +53,7 @@ class Search:
             raise UserError("search takes trials (a number above 0), time (such as 30m) and space.")
         dimensions = {key: _dimension(key, spec, base) for key, spec in _leaves(space) if key not in given}
         dimensions |= {one.get_key_element(): _swept(one) for one in parsed if one.is_sweep_override()}
+        dimensions = {key: spec if "choices" in spec else _checked(key, spec) for key, spec in dimensions.items()}
         if not dimensions:
             raise UserError("Every key of the search space has been given one value, so there is nothing to search.")
         folder = Path(settings.run.dir if "hydra.run.dir" in given else settings.sweep.dir).expanduser().absolute()
@@ -78,7 +84,8 @@ class Search:
         def value(key: str, spec: dict[str, Any]) -> str:
             if "choices" in spec:
                 return trial.suggest_categorical(key, spec["choices"])
-            return f"{trial.suggest_float(key, **spec):.3g}"
+            whole = isinstance(spec["low"], int)
+            return str(trial.suggest_int(key, **spec)) if whole else f"{trial.suggest_float(key, **spec):.3g}"
 
         return [*self.base.overrides, *(f"{key}={value(key, spec)}" for key, spec in self.space.items())]
 
@@ -111,6 +118,21 @@ def _dimension(key: str, spec: Any, base: Composed) -> dict[str, Any]:
         raise UserError(
             f"search.space.{key} must be choices: [...], range: [low, high] or times: [low, high]."
         ) from error
+
+
+def _checked(key: str, interval: dict[str, Any]) -> dict[str, Any]:
+    """With whole ends where the setting takes whole numbers."""
+    kind: Any = Config
+    for name in key.split("."):
+        kind = getattr(kind, "__annotations__", {}).get(name)
+    kinds = set(get_args(kind) or [kind]) if kind else {float}  # a key of a user's class has no declared type
+    if (
+        not kinds & {int, float}
+        or interval["low"] >= interval["high"]
+        or (interval.get("log") and interval["low"] <= 0)
+    ):
+        raise UserError(f"{key} must be a number to take an interval, which must rise, and on a log scale be above 0.")
+    return interval if float in kinds else interval | {end: round(interval[end]) for end in ("low", "high")}
 
 
 def _swept(override: Any) -> dict[str, Any]:

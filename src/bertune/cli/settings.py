@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
-_NOT_OF_ONE_RUN = re.compile(r"[+~]*(hydra[./]|sweep=|search[.=]|keep_best=)")
+_NOT_OF_ONE_RUN = re.compile(r"[+~]*(hydra[./](?!searchpath)|sweep=|search[.=]|keep_best=)")
 
 
 @dataclass
@@ -110,6 +110,8 @@ def _explain(error: HydraException | OmegaConfBaseException) -> UserError:
         )
     if key := re.search(r"Ambiguous value for argument '(.+)'", str(error)):
         return UserError(f"{key[1]} gives several values. Add -m to sweep over them, or quote the one value.")
+    if "does not support sweep type" in str(error):
+        return UserError("-m takes lists of values. To search an interval, use `bertune tune`.")
     return UserError(first_line(error.__cause__ or error))
 
 

@@ -2,9 +2,11 @@
 
 import argparse
 import os
+import re
 import sys
+import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 from unittest import mock
@@ -17,13 +19,13 @@ from omegaconf import DictConfig
 
 from bertune import terminal
 from bertune.cli.settings import CONF, Composed, build_callbacks, compose, explained
-from bertune.errors import UserError, first_line
+from bertune.errors import Interrupted, UserError, first_line
 from bertune.runs import Run
 
 if TYPE_CHECKING:
     from lightning import Callback
 
-    from bertune.cli.sweep import Sweep
+    from bertune.cli.sweep_end import Sweep
 
 
 def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = ()) -> Run:
@@ -43,10 +45,10 @@ class SweepStart(HydraCallback):
     sweeps: ClassVar[list["Sweep"]] = []
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        from bertune.cli.sweep import Sweep
+        from bertune.cli.sweep_end import Sweep
 
         folder = Path(config.hydra.sweep.dir).absolute()
-        self.sweeps.append(Sweep(folder, config.keep_best, config.report_texts, f"{sys.argv} {config.head}"))
+        self.sweeps.append(Sweep(folder, config.keep_best, config.report_texts, config.head._target_))
         terminal.say("Sweep", Run(folder).short_path)
 
 
@@ -56,7 +58,10 @@ def command(args: argparse.Namespace) -> None:
     @hydra.main(str(CONF), "config", version_base="1.3")
     def job(config: DictConfig) -> None:
         state = HydraConfig.get()
-        composed, folder = Composed.of(config, state.overrides.task), Path(state.runtime.output_dir)
+        # --config-dir and hydra.searchpath are needed to repeat the run, and are not among the task's overrides.
+        own = [source.path for source in state.runtime.config_sources if "command-line" in source.provider]
+        paths = ["hydra.searchpath=[{}]".format(",".join(f"'file://{path}'" for path in own))] * bool(own)
+        composed, folder = Composed.of(config, [*paths, *state.overrides.task]), Path(state.runtime.output_dir)
         if state.mode == RunMode.MULTIRUN:
             from bertune.cli.sweep import run_job
 
@@ -68,22 +73,32 @@ def command(args: argparse.Namespace) -> None:
         except UserError as error:
             refusals.append(error)  # raised outside, or Hydra would print a line of its own first
 
-    sweeps = SweepStart.sweeps
+    sweeps, arguments = SweepStart.sweeps, args.arguments
     sweeps.clear()
+    if not any(argument.startswith("hydra.sweep.dir=") for argument in arguments):  # then one folder serves for both
+        arguments = [
+            part
+            for argument in arguments
+            for part in dict.fromkeys([argument, re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", argument)])
+        ]
     try:
         # Hydra reads sys.argv, and prints errors itself unless told to raise them.
         with (
-            mock.patch.object(sys, "argv", [sys.argv[0], *args.arguments]),
+            mock.patch.object(sys, "argv", [sys.argv[0], *arguments]),
             mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
             explained(),
         ):
             job()
-    except BaseException as error:
-        if sweeps and type(error).__module__.startswith("submitit"):  # it lost a job; the others still count
-            refusals.append(UserError(f"The launcher lost a job: {first_line(error)} Repeat the command to resume it."))
-        else:
-            with sweeps[0].running() if sweeps else ExitStack():
-                raise
+    except (Interrupted, KeyboardInterrupt):
+        for sweep in sweeps:
+            sweep.note_stopped()
+        raise
+    except RuntimeError as error:
+        if not (sweeps and any("submitit" in frame.filename for frame in traceback.extract_tb(error.__traceback__))):
+            raise
+        logs = Run(sweeps[0].folder / ".submitit").short_path  # the other jobs still count
+        terminal.error(f"Submitit failed or lost a job: {first_line(error)} Its logs are in {logs}.")
+        refusals.append(UserError("Repeat the command to resume what is missing."))
     for sweep in sweeps:
         sweep.finish()
     if refusals:

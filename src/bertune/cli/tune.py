@@ -1,6 +1,7 @@
 """`bertune tune`: Optuna proposes settings, and each trial is a job of a sweep."""
 
 import argparse
+import shlex
 import time
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 from bertune import terminal
 from bertune.cli.search_space import Search
 from bertune.cli.settings import compose
-from bertune.cli.sweep import Sweep, run_job
-from bertune.errors import UserError, require
+from bertune.cli.sweep import run_job
+from bertune.cli.sweep_end import Sweep
+from bertune.errors import Interrupted, UserError, require
 from bertune.runs import Run, exclusive
 
 STUDY = "study.sqlite3"
+FIRST_PATIENCE, PATIENCE = 3, 20  # trials in a row that tell nothing: before any has told something, and after
 
 
 def command(args: argparse.Namespace) -> None:
@@ -23,24 +26,30 @@ def command(args: argparse.Namespace) -> None:
     optuna = require("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     config = search.base.config()
-    sweep = Sweep(folder, config.keep_best, config.report_texts, f"{args.arguments} {config.head}")
+    sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_)
 
-    with exclusive(folder), sweep.running():
+    with exclusive(folder):
         terminal.say("Search", f"{Run(folder).short_path}: {search.describe()}")
-        study = _open_study(optuna, search, folder, config.seed)
-        states = optuna.trial.TrialState
-
-        def wanted() -> bool:
-            done = [trial for trial in study.trials if trial.state.is_finished() and "broken" not in trial.user_attrs]
-            spent = sum(trial.user_attrs.get("seconds", 0) for trial in done)
-            if len(done) >= 3 and all(trial.state == states.FAIL for trial in done):
-                return False  # the fault is not in the values that are searched
-            # The next trial should fit too, going by the others.
-            return len(done) < search.trials and spent * (1 + 1 / max(len(done), 1)) <= search.seconds
-
-        while wanted():
-            _run_trial(study, states, search, folder)
+        try:
+            _search(_open_study(optuna, search, folder, config.seed), search, folder)
+        except (Interrupted, KeyboardInterrupt):
+            sweep.note_stopped()
+            raise
         sweep.finish()
+
+
+def _search(study: Any, search: Search, folder: Path) -> None:
+    """A trial that fails, or that repeats another, does not count."""
+    fruitless = 0
+    while True:
+        done = {one.user_attrs["overrides"]: one for one in study.trials if "overrides" in one.user_attrs}
+        spent = sum(trial.user_attrs.get("seconds", 0) for trial in study.trials)
+        if len(done) >= search.trials or spent * (1 + 1 / max(len(done), 1)) > search.seconds:  # the next must fit
+            return
+        if fruitless >= (PATIENCE if done else FIRST_PATIENCE):
+            terminal.note(f"Ending the search: the last {fruitless} trials failed, or had been tried already.")
+            return
+        fruitless = 0 if _run_trial(study, search, folder, done) else fruitless + 1
 
 
 def _open_study(optuna: Any, search: Search, folder: Path, seed: int) -> Any:
@@ -59,22 +68,32 @@ def _open_study(optuna: Any, search: Search, folder: Path, seed: int) -> Any:
     if not study.trials:
         study.enqueue_trial(search.defaults())
     for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
-        optuna.trial.Trial(study, trial._trial_id).set_user_attr("broken", True)
         study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
         study.enqueue_trial(trial.params)
     return study
 
 
-def _run_trial(study: Any, states: Any, search: Search, folder: Path) -> None:
+def _run_trial(study: Any, search: Search, folder: Path, done: dict[str, Any]) -> bool:
+    """Whether it told anything new."""
+    from optuna.trial import TrialState
+
     from bertune.tasks import task_of
     from bertune.training.pruning import ReportProgress
 
     trial, started = study.ask(), time.monotonic()
-    composed, _ = compose(search.overrides(trial))
-    result = run_job(composed, folder, folder / str(trial.number), [ReportProgress(trial)]).result
+    overrides = search.overrides(trial)
+    if same := done.get(shlex.join(overrides)):
+        study.tell(trial, same.value if same.state == TrialState.COMPLETE else None, same.state)
+        return False
+    result = run_job(compose(overrides)[0], folder, folder / str(trial.number), [ReportProgress(trial)]).result
     trial.set_user_attr("seconds", time.monotonic() - started)
-    if result["status"] == "finished":
+    if result["status"] not in ("finished", "pruned"):
+        study.tell(trial, state=TrialState.FAIL)
+        return False
+    trial.set_user_attr("overrides", shlex.join(overrides))
+    if result["status"] == "pruned":
+        study.tell(trial, state=TrialState.PRUNED)
+    else:
         monitor = result["monitor"]
         study.tell(trial, task_of(result).METRICS[monitor].sign * result["metrics"]["validation"][monitor])
-    else:
-        study.tell(trial, state=states.PRUNED if result["status"] == "pruned" else states.FAIL)
+    return True

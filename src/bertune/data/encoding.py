@@ -35,6 +35,13 @@ class TextSettings:
     clean: bool
     max_length: int
     truncation: str
+    typed_specials: bool = False  # whether a typed "[SEP]" is the special token, rather than text like any other
+
+
+def stock_settings(tokenizer: Any, longest: int) -> TextSettings:
+    """As `pipeline(..., truncation=True)` treats texts."""
+    side = "head" if tokenizer.truncation_side == "right" else "tail"
+    return TextSettings(False, min(tokenizer.model_max_length, longest), side, not tokenizer.split_special_tokens)
 
 
 class Template:
@@ -66,7 +73,7 @@ class TextEncoder:
         self.backend, self.settings = backend, settings
         backend.no_truncation()
         backend.no_padding()
-        backend.encode_special_tokens = True  # a typed "[SEP]" is text like any other
+        backend.encode_special_tokens = not settings.typed_specials
         self.templates = {texts: Template(backend, texts) for texts in (1, 2)}
         self.specials = {token.content: i for i, token in backend.get_added_tokens_decoder().items() if token.special}
 
@@ -85,6 +92,7 @@ class TextEncoder:
         return np.setdiff1d(np.arange(self.backend.get_vocab_size()), list(self.specials.values()))
 
     def cleaned(self, text: str) -> str:
+        text = text.encode(errors="replace").decode()  # no tokenizer takes half a surrogate pair
         return clean(text) if self.settings.clean else text
 
     def tokenize(self, texts: Sequence[Text], spans: bool = False) -> list[list[Tokens]]:

@@ -1,9 +1,13 @@
 """From labels as people write them to class names and indices."""
 
+import ast
+import json
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from bertune.errors import UserError
 
@@ -19,6 +23,14 @@ def tidy(value: object) -> str:
         return ""
     text = " ".join(str(value).split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def unpack(cell: str) -> Any:
+    """A list or a dict that a table holds as text: JSON, or Python's spelling as pandas saves it."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell.strip())
+    raise ValueError(f"the label {cell[:80]!r} is not valid JSON.")
 
 
 def count_classes(labels: Iterable[str]) -> dict[str, int]:
@@ -52,15 +64,18 @@ def are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
     return all(label.isascii() and label.isdigit() for label in set(labels))
 
 
-def namer(labels: Iterable[str], names: Sequence[str]) -> Callable[[str], str]:
+def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
     """A function from any of a file's `labels` to its class's name. It raises a ValueError for a stranger."""
     keys = map(str, range(len(names))) if are_indices(labels, names) else map(tidy, names)
     known = {key.casefold(): name for key, name in zip(keys, names, strict=True)}
 
+    counting = any(map(_NUMBER.fullmatch, labels)) or names[:1] == ["LABEL_0"]
+    hint = f" A file may also count them, from 0 to {len(names) - 1}, in every row." * counting
+
     def name_of(label: str) -> str:
         if (name := known.get(label.casefold())) is None:
             listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-            raise ValueError(f"the label {label[:80]!r} is not one of {listed}.")
+            raise ValueError(f"the label {label[:80]!r} is not one of {listed}.{hint}")
         return name
 
     return name_of
@@ -69,5 +84,5 @@ def namer(labels: Iterable[str], names: Sequence[str]) -> Callable[[str], str]:
 def index_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> list[str]:
     if not are_indices(labels, names):
         return []
-    reading = ", ".join(f"{index} as {name}" for index, name in enumerate(names[:3])) + ", ..." * (len(names) > 3)
+    reading = ", ".join(f"{index} as {name}" for index, name in enumerate(names[:3])) + " and so on" * (len(names) > 3)
     return [f"{origin} has integers for labels: reading {reading}."]

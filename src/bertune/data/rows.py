@@ -12,7 +12,7 @@ import xxhash
 from bertune.config import FileOptions
 from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
-from bertune.data.files import Columns, Table, iter_batches
+from bertune.data.files import Column, Columns, Table, iter_batches
 from bertune.errors import UserError
 
 
@@ -43,6 +43,10 @@ def objects(values: Iterable[Any]) -> np.ndarray:
 
 def like_training(options: FileOptions, trained: Columns, table: Table) -> FileOptions:
     """Where the options are silent, choose the columns that training used, if this table has them."""
+    if trained.text.isdecimal() and trained.text in table.cells.column_names:  # a position, and no name at all
+        rank = Column(trained.text, table.cells[trained.text]).text_rank()
+        if rank is None or rank[0] < 1:
+            return options
     present = {name.casefold() for name in table.cells.column_names}
     known: dict[str, Any] = {
         role: value

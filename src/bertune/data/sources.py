@@ -60,6 +60,9 @@ def _split_files(folder: Path) -> dict[str, Path]:
     for split, stems in SPLITS.items():
         names = (stem + suffix + packed for stem in stems for suffix in TABLE_SUFFIXES for packed in ("", ".gz"))
         found = [name for name in names if (folder / name).is_file()]
+        if not found:  # as in SQuAD's train-v1.1.json; numbered parts are the Hub's layout
+            versions = (file.name for stem in stems for file in sorted(folder.glob(f"{stem}-*")))
+            found = [name for name in versions if name.endswith(TABLE_SUFFIXES) and "-of-" not in name]
         if len(found) > 1:
             raise UserError(f"{folder} has both {found[0]} and {found[1]}. Name the files with data=file data.train=.")
         if found:

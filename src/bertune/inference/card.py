@@ -12,7 +12,7 @@ from bertune.storage import replacing
 SETTINGS = {
     "data": ("batch_size", "max_length", "train_max_length", "truncation", "clean", "limit_train", "limit_eval"),
     "model": ("freeze", "dropout"),
-    "head": ("name", "pooling", "class_weights"),
+    "head": ("name", "pooling", "dropout", "class_weights"),
     "optim": ("lr", "weight_decay", "schedule", "warmup", "layer_decay"),
 }
 SHOWN_LABELS = 100
@@ -43,6 +43,7 @@ def _usage(manifest: Manifest) -> str:
         return ours
     if task.PIPELINE and count == 1:
         text = f"f{example.replace('[MASK]', '{model.tokenizer.mask_token}')!r}" if task.SELF_SUPERVISED else given
+        text += ", truncation=True" * (not task.PER_TOKEN)
         stock = f'from transformers import pipeline\n\nmodel = pipeline("{task.PIPELINE}", "./")\nprint(model({text}))'
     else:
         name = f"AutoModelFor{task.blueprint().stock_class}"

@@ -18,7 +18,7 @@ from bertune.tasks import Task
 from bertune.tasks.base import Record
 
 STEPS = 16
-MOST_WINDOWS = 16  # each costs about 30 predictions
+MOST_WINDOWS = 16  # of a text are explained, from its start; each costs about 30 predictions
 
 
 def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Text, answer: Record) -> list[Record]:
@@ -29,14 +29,10 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
     (tokens,) = encoder.tokenize([text], spans=True)
     framing = task.framing(encoder, encoder.settings.max_length)
     windows = framing.windows(np.array([[len(part.ids) for part in tokens]]))
-    if len(windows.starts) > MOST_WINDOWS:
-        raise UserError(
-            f"A text of {len(windows.starts):,} windows is too long to explain: the limit is {MOST_WINDOWS}."
-        )
 
     count = sum(len(part.ids) for part in tokens)
     weights, read = np.zeros(count), np.zeros(count, bool)
-    for start, kept in zip(windows.starts, windows.kept, strict=True):
+    for start, kept in zip(windows.starts[:MOST_WINDOWS], windows.kept, strict=False):
         sources = framing.sources([len(part.ids) for part in tokens], start)
         gains = _integrate(engine, framing.frame([part.ids for part in tokens], start), sources >= 0, focus)
         weights[sources[sources >= 0]] += gains[sources >= 0] * (kept / max(windows.kept.sum(), 1))

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
-from bertune.inference.manifest import Manifest
-from bertune.inference.runtime import GRAPH, OUTPUT, TOKENIZER
+from bertune.inference.manifest import TOKENIZER, Manifest
+from bertune.inference.runtime import GRAPH, OUTPUT
 from bertune.nn.families import family_of
 from bertune.nn.int8 import quantise
 from bertune.nn.network import Network

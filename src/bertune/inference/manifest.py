@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bertune.data.encoding import TextSettings
+from tokenizers import Tokenizer
+
+from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.files import Columns
 from bertune.errors import UserError, first_line
 from bertune.storage import write_json
@@ -14,6 +16,7 @@ from bertune.tasks import TASK_TYPES, Task
 
 FORMAT_VERSION = 1
 MANIFEST = "bertune.json"
+TOKENIZER = "tokenizer.json"
 BEST_RECORD = "validation.json"
 
 
@@ -40,7 +43,14 @@ class Manifest:
         if self.columns:
             return (len(self.columns.texts),)
         task = self.fitted_task
-        return (len(task.FIELDS),) if task.USES_SPANS or task.SELF_SUPERVISED else (1, 2)
+        return (len(task.FIELDS),) if task.PER_TOKEN else (1, 2)
+
+    def encoder(self, folder: Path) -> TextEncoder:
+        """The folder's own, read without transformers."""
+        try:
+            return TextEncoder(Tokenizer.from_file(str(folder / TOKENIZER)), self.text)
+        except Exception as error:  # the library has no class for its errors
+            raise UserError(f"{folder / TOKENIZER} is missing or damaged: {first_line(error)}") from error
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})

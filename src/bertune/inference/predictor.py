@@ -1,7 +1,7 @@
 """Predicting with a saved model, a stock one or an export."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import repeat
@@ -136,6 +136,8 @@ class Predictor:
         return self.engine  # type: ignore[return-value]
 
     def _inputs(self, texts: str | Iterable[Any], counts: Sequence[int] = ()) -> list[Text]:
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # going through it would give its keys
+            raise UserError("Give the texts themselves, such as table['text'], and not the whole table.")
         inputs = [self.task.text_from(given) for given in ([texts] if isinstance(texts, str) else texts)]
         counts = counts or self.manifest.text_counts
         count = len(inputs[0]) if inputs and len(inputs[0]) in counts else counts[0]

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
-from bertune.inference.manifest import MANIFEST, Manifest
+from bertune.inference.manifest import MANIFEST, TOKENIZER, Manifest
 from bertune.sequences import Encoded
 
-GRAPH, TOKENIZER = "model.onnx", "tokenizer.json"
+GRAPH = "model.onnx"
 FILES = {GRAPH, f"{GRAPH}.data", TOKENIZER, MANIFEST}
 OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` before them
 
@@ -23,6 +22,13 @@ def _runtime() -> Any:
     return require("onnxruntime", "onnx")
 
 
+def _allowed_threads() -> int:
+    """0 for no limit. Left alone, the runtime takes every core, even those that a scheduler has withheld."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdecimal() else cores * (cores != os.cpu_count())
+
+
 class OnnxEngine:
     pass_tokens = 512
 
@@ -30,7 +36,7 @@ class OnnxEngine:
         runtime = _runtime()
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
-        options.log_severity_level = 3
+        options.log_severity_level, options.intra_op_num_threads = 3, _allowed_threads()
         slower = ["SkipLayerNormFusion", "BiasGeluFusion"]  # than the operators that they would join
         self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
         self._inputs = [entry.name for entry in self._session.get_inputs()]
@@ -57,7 +63,7 @@ def load_export(folder: Path) -> tuple[OnnxEngine, TextEncoder, Manifest]:
     manifest = Manifest.read(folder)
     _runtime()
     try:
-        engine, backend = OnnxEngine(folder / GRAPH), Tokenizer.from_file(str(folder / TOKENIZER))
-    except Exception as error:  # neither library has a base class for its errors
+        engine = OnnxEngine(folder / GRAPH)
+    except Exception as error:  # the library has no base class for its errors
         raise UserError(f"{folder} is damaged: {first_line(error)}") from error
-    return engine, TextEncoder(backend, manifest.text), manifest
+    return engine, manifest.encoder(folder), manifest

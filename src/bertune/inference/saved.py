@@ -1,5 +1,6 @@
 """The stored form of a model: a stock transformers folder, plus `bertune.json`. Plain data, no pickles."""
 
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bertune.data.encoding import TextSettings
+from bertune.data.encoding import stock_settings
 from bertune.errors import UserError, first_line
 from bertune.inference.manifest import Manifest
 from bertune.nn.assembly import stored_network
@@ -15,6 +16,7 @@ from bertune.nn.heads import Head, build_head
 from bertune.nn.network import Network
 from bertune.nn.pooled import PooledNetwork
 from bertune.nn.pretrained import load_config, load_pretrained
+from bertune.tasks import TASK_TYPES
 
 OWN_HEAD_WEIGHTS = "head.safetensors"
 STOCK_TASKS = {
@@ -51,6 +53,8 @@ def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifes
     vars(tokenizer).update(settings)
     tokenizer.save_pretrained(folder)
     manifest.write(folder)
+    for file in folder.glob("*.safetensors"):  # the library makes them for their owner alone
+        shutil.copymode(folder / "config.json", file)
 
 
 def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
@@ -85,7 +89,7 @@ def _load_own_head(network: Network, file: Path) -> None:
 
 
 def load_stock(name: str) -> Loaded:
-    """A model that bertune did not train. It treats texts as `pipeline(..., truncation=True)` does."""
+    """A model that bertune did not train."""
     config = load_config(name)
     architecture = "".join(config.architectures or ())
     if (task := next((task for end, task in STOCK_TASKS.items() if architecture.endswith(end)), None)) is None:
@@ -95,15 +99,15 @@ def load_stock(name: str) -> Loaded:
     elif task == "classification" and (config.problem_type == "multi_label_classification" or config.num_labels == 1):
         task = "multilabel"
     labels = [config.id2label[index] for index in range(config.num_labels)]
+    if len(set(labels)) < len(labels):
+        raise UserError(f"{name} gives two of its classes the same name. Correct id2label in its config.json.")
 
-    def manifest(max_length: int) -> Manifest:
-        return Manifest(task, labels, "softmax", "pooler", TextSettings(False, max_length, "head"), None)
-
-    blueprint = manifest(0).fitted_task.blueprint()
+    blueprint = TASK_TYPES[task](labels).blueprint()
     model, tokenizer, untrained = load_pretrained(name, blueprint.stock_class)
     network = stored_network(model, blueprint).eval()
     if any(parameter.requires_grad for key, parameter in model.named_parameters() if key in untrained) or (
         untrained and isinstance(network, PooledNetwork)
     ):
         raise UserError(f"{name} lacks some of its weights, such as {min(untrained)}.")
-    return Loaded(network, tokenizer, manifest(min(tokenizer.model_max_length, network.max_length or 512)))
+    text = stock_settings(tokenizer, network.max_length or 512)
+    return Loaded(network, tokenizer, Manifest(task, labels, "softmax", "pooler", text, None))

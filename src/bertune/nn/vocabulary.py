@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from tokenizers import AddedToken
 
+from bertune import terminal
+
 
 @torch.no_grad()
 def add_words(model: Any, tokenizer: Any, words: Sequence[str]) -> None:
@@ -15,6 +17,9 @@ def add_words(model: Any, tokenizer: Any, words: Sequence[str]) -> None:
         return tokenizer.encode(f" {word}", add_special_tokens=False)  # as in the middle of a sentence
 
     former = {word: ids for word in words if len(ids := pieces(word)) > 1 or ids == [tokenizer.unk_token_id]}
+    if taken := sorted(former.keys() & tokenizer.get_vocab().keys()):  # they would share that piece's embedding
+        terminal.note(f"Not added, since the vocabulary has them as parts of other words: {', '.join(taken[:20])}.")
+        former = {word: ids for word, ids in former.items() if word not in taken}
     tokenizer.add_tokens([AddedToken(word, single_word=True, lstrip=True, normalized=True) for word in former])
     if len(tokenizer) > model.get_input_embeddings().num_embeddings:
         model.resize_token_embeddings(len(tokenizer), mean_resizing=False)

@@ -17,6 +17,8 @@ def write_report(folder: Path, texts: bool = True) -> Path:
         page = render("run.html", run_page(run), folder, texts)
     elif jobs := find_jobs(folder):
         page = render("sweep.html", sweep_page(rank(jobs)), folder, texts)
+        for job in () if texts else jobs:  # the page links to theirs
+            write_report(job.run.path, texts)
     else:
         raise UserError(f"There is no run in or below {folder}.")
     with replacing(file := folder / "report.html") as draft:

@@ -29,6 +29,8 @@ def show_ranking(ranking: Ranking) -> None:
         terminal.table(lines)
         terminal.say()
         terminal.say("Verdict", league.verdict)
+    for job in [job for job in ranking.unfinished if job.result.get("error")][:5]:
+        terminal.note(job.result["error"], f"Job {job.name}", "red")
     if len(ranking.leagues) > 1:
         terminal.note("Jobs with different validation rows or metrics cannot be compared, and are ranked apart.")
 
@@ -37,10 +39,10 @@ def _unfinished_line(ranking: Ranking, job: Job) -> list[str]:
     return [describe(ranking.settings(job)), job.name, "-", "-", "-", job.status]
 
 
-def write_summary(ranking: Ranking, path: Path) -> None:
-    """One row a job, the best settings first."""
+def write_summary(ranking: Ranking, path: Path, texts: bool) -> None:
+    """One row a job, the best settings first. Errors may quote the data, so they come only with `texts`."""
     rows = list(_rows(ranking))
-    columns = dict.fromkeys(name for row in rows for name in row)
+    columns = dict.fromkeys(name for row in rows for name in row if texts or name != "error")
     write_records(({name: row.get(name) for name in columns} for row in rows), path)
 
 
@@ -54,8 +56,9 @@ def _rows(ranking: Ranking) -> Iterator[dict[str, Any]]:
         first = {"rank": place, "job": job.name, "status": job.status, **ranking.settings(job), "seed": seed}
         return first | more | scores | {key: result.get(key) for key in ("train_seconds", "error")}
 
-    for league in ranking.leagues:
+    for number, league in enumerate(ranking.leagues, 1):
         for place, group in enumerate(league.groups, 1):
             summary = {"mean": round(group.mean, 6), "spread": group.spread and round(group.spread, 6)}
+            summary |= {"table": number} if len(ranking.leagues) > 1 else {}
             yield from (row(job, place, monitor=league.monitor, **summary, remark=remark(group)) for job in group.jobs)
     yield from map(row, ranking.unfinished)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from bertune import terminal
+from bertune.errors import UserError
 from bertune.runs import Run
 from bertune.tasks import task_of
 
@@ -29,6 +31,11 @@ class Job:
     @property
     def score(self) -> float:
         return self.result["metrics"]["validation"][self.result["monitor"]]
+
+    @property
+    def loss(self) -> float:
+        """For breaking ties."""
+        return self.result["metrics"]["validation"].get("loss", 0.0)
 
     @cached_property
     def overrides(self) -> dict[str, str]:
@@ -81,7 +88,9 @@ class League:
 
     @property
     def winner(self) -> Job:
-        return self.groups[0].jobs[0]
+        """The best of the leading group, among those whose weights an earlier `keep_best` has left."""
+        jobs = self.groups[0].jobs
+        return next((job for job in jobs if job.run.model.exists()), jobs[0])
 
     @property
     def verdict(self) -> str:
@@ -109,8 +118,12 @@ class Ranking:
 
 def find_jobs(folder: Path) -> list[Job]:
     """Every run in or below `folder`."""
-    runs = [Run(file.parent) for file in folder.rglob("result.json")]
-    jobs = [Job(run, run.result, run.path.relative_to(folder).as_posix()) for run in runs]
+    jobs = []
+    for run in (Run(file.parent) for file in folder.rglob("result.json")):
+        try:
+            jobs.append(Job(run, run.result, run.path.relative_to(folder).as_posix()))
+        except UserError as error:
+            terminal.note(f"Leaving out {run.short_path}: {error}")
     return sorted(jobs, key=lambda job: (len(job.name), job.name))
 
 
@@ -123,8 +136,7 @@ def rank(jobs: Sequence[Job]) -> Ranking:
     comparable = defaultdict(list)
     for job in jobs:
         if job.status == "finished":
-            data = job.result["data"]
-            comparable[data.get("validation_fingerprint", data["fingerprint"]), job.result["monitor"]].append(job)
+            comparable[job.result["data"]["validation_fingerprint"], job.result["monitor"]].append(job)
     ranking.leagues += [_league(members, ranking) for members in comparable.values()]
     return ranking
 
@@ -140,12 +152,12 @@ def _league(jobs: list[Job], ranking: Ranking) -> League:
     monitor = jobs[0].result["monitor"]
     sign = task_of(jobs[0].result).METRICS[monitor].sign
     alike = defaultdict(list)
-    for job in sorted(jobs, key=lambda job: -sign * job.score):
+    for job in sorted(jobs, key=lambda job: (-sign * job.score, job.loss)):
         alike[identity(job.result["config"], ["seed"]), job.result["data"]["fingerprint"] * _whole_data(job)].append(
             job
         )
     groups = [Group(members, ranking.settings(members[0])) for members in alike.values()]
-    groups.sort(key=lambda group: (-sign * round(group.mean, 9), group.seconds))
+    groups.sort(key=lambda group: (-sign * round(group.mean, 9), np.mean([job.loss for job in group.jobs])))
 
     rng = np.random.default_rng(0)
     best, *others = (group.resamples(monitor, rng) for group in groups)

@@ -1,5 +1,6 @@
 """What the report of several runs shows."""
 
+import statistics
 from collections import defaultdict
 from typing import Any
 
@@ -56,7 +57,7 @@ def _effect(league: League, key: str) -> Chart:
     counts = [len(scores[value]) for value in values]
     series = [
         Series(np.repeat(places, counts), np.concatenate([scores[value] for value in values]), "", "dots", None),
-        Series(places, [np.mean(scores[value]) for value in values], "mean", "line dots"),
+        Series(places, [statistics.fmean(scores[value]) for value in values], "mean", "line dots"),
     ]
     x = Axis("", names=() if places is numbers else [value[-18:] for value in values])
     return Chart(key, x, Axis(league.monitor), series if len(values) > 1 else [])

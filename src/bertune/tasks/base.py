@@ -1,13 +1,14 @@
 """What every task provides. The defaults suit one with a single answer for a text or a pair."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, Config, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
@@ -54,6 +55,8 @@ class Task(ABC):
     HEADLINES: ClassVar[tuple[str, ...]]  # the metrics that get intervals
     FIELDS: ClassVar[tuple[str, ...]] = ("text", "text_pair")  # what records call a row's texts
     IDENTITY: ClassVar[slice] = slice(None)  # rows that share these texts stay on one side of a hold-out
+    HAS_CHOICES: ClassVar[bool] = False
+    PER_TOKEN: ClassVar[bool] = False  # the network gives outputs for tokens, and not one for a sequence
     USES_SPANS: ClassVar[bool] = False  # answers point into the text, which must then stay as it is
     SELF_SUPERVISED: ClassVar[bool] = False
     PIPELINE: ClassVar[str | None] = "text-classification"  # transformers' name for the task, if it has one
@@ -74,27 +77,35 @@ class Task(ABC):
 
     @classmethod
     def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        if options.choices:
-            raise UserError("Columns of candidates need task=choice.")
         return choose_columns(table, options, need)
 
-    @staticmethod
-    def read_label(cell: Any) -> Any:
-        """None if the cell is blank."""
-        return tidy(cell) or None
+    @classmethod
+    def read_label(cls, cell: Any) -> Any:
+        """None if the cell is blank. Spans are left as they are, for `labels_of` to read beside their text."""
+        return (cell if cls.USES_SPANS else tidy(cell)) if tidy(cell) else None
 
     @classmethod
     def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
+        if options.choices and not cls.HAS_CHOICES:
+            raise UserError("Columns of candidates need task=choice.")
         return Rows.of(table, cls.columns(table, options, need), cls.read_label, cls.IDENTITY)
 
     @classmethod
     @abstractmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
         """The task for these training rows."""
 
     @abstractmethod
     def labels_of(self, rows: Rows) -> list[Any]:
         """The usable rows' labels, checked, in the form that predictions take."""
+
+    @classmethod
+    def count_labels(cls, rows: Rows) -> dict[str, int]:
+        """Check the labels as training would, and count each class if they have classes."""
+        task = cls.fit(rows, TaskOptions())
+        labels = task.labels_of(rows)
+        sets = (task.class_sets({"label": one, "prediction": one})[0] for one in labels if "classes" in cls.VIEWS)
+        return dict(sorted(Counter(member[0] for members in sets for member in members).items()))
 
     def label_notes(self, rows: Rows) -> list[str]:
         """What the user should know about how the labels were read."""

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, Config, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
@@ -28,6 +28,7 @@ class Choice(Classification):
 
     NAME = "choice"
     HEADLINES = ("accuracy",)
+    HAS_CHOICES = True
     PIPELINE = None
     VIEWS = ("calibration",)
 
@@ -37,29 +38,35 @@ class Choice(Classification):
 
     @classmethod
     def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        choices = options.choices or [name for name in table.cells.column_names if _CANDIDATE.fullmatch(name)]
+        names = table.cells.column_names
+        choices = options.choices or sorted(
+            filter(_CANDIDATE.fullmatch, names), key=lambda one: (len(one), one.lower())
+        )
         if len(choices) < 2:
             raise UserError(
                 f"{table.origin}: name two or more columns of candidates, with data.choices=[a,b] (or --choices a b). "
                 f"Its columns are {', '.join(table.cells.column_names[:30])}."
             )
-        return choose_columns(table, replace(options, choices=choices), need)
+        found = choose_columns(table, replace(options, choices=choices), need)
+        if options.text is None and options.text_pair is None and "question" in names and found.text != "question":
+            return replace(found, text_pair="question")
+        return found
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
         """Labels may count the candidates from 0, from 1 or from A, or give their columns' names."""
         choices, table = rows.columns.choices or [], rows.table
         seen = class_names(rows.usable_labels, table.origin)
         readings = [
-            config.data.labels or table.declared_classes(rows.columns.label) or choices,
+            options.labels or table.declared_classes(rows.columns.label) or choices,
             *([str(first + place) for place in range(len(choices))] for first in (0, 1)),
             list(string.ascii_uppercase[: len(choices)]),
         ]
         fitting = [
             names
-            for names in readings[: 1 if config.data.labels else None]
+            for names in readings[: 1 if options.labels else None]
             if len(names) == len(choices)
-            and (config.data.labels or {label.casefold() for label in seen} <= {name.casefold() for name in names})
+            and (options.labels or {label.casefold() for label in seen} <= {name.casefold() for name in names})
         ]
         if not fitting or fitting[:2] == readings[1:3]:
             raise UserError(
@@ -67,6 +74,10 @@ class Choice(Classification):
                 "is meant. Give each candidate's label, in order, with data.labels=[...]."
             )
         return cls(fitting[0])
+
+    def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
+        """The model never sees a candidate's place, so the right one may always come first."""
+        return []
 
     def blueprint(self) -> Blueprint:
         return Blueprint("MultipleChoice", "choice")

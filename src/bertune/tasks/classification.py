@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config
+from bertune.config import Blueprint, Config, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
-from bertune.data.labels import class_names, index_notes, namer
+from bertune.data.labels import class_names, count_classes, index_notes, namer
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
 from bertune.tasks.base import Metric, Piece, Record, Task
@@ -23,7 +23,7 @@ def accuracy_interval(accuracy: float, rows: int) -> tuple[float, float]:
     z = 1.96
     centre = accuracy + z * z / (2 * rows)
     spread = z * math.sqrt(accuracy * (1 - accuracy) / rows + z * z / (4 * rows * rows))
-    return (centre - spread) / (1 + z * z / rows), (centre + spread) / (1 + z * z / rows)
+    return max(0.0, centre - spread) / (1 + z * z / rows), (centre + spread) / (1 + z * z / rows)
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,17 @@ class Classification(Task):
         return self.HEADLINES[-1 if config.data.name == "file" else 0]
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
-        declared = config.data.labels or rows.table.declared_classes(rows.columns.label)
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
+        declared = options.labels or rows.table.declared_classes(rows.columns.label)
         return cls(declared or class_names(rows.usable_labels, rows.table.origin))
 
     def labels_of(self, rows: Rows) -> list[str]:
         return rows.convert_labels(namer(rows.usable_labels, self.labels))
+
+    @classmethod
+    def count_labels(cls, rows: Rows) -> dict[str, int]:
+        """Over every labelled row, even one without a text."""
+        return count_classes(() if rows.labels is None else rows.labels)
 
     def label_notes(self, rows: Rows) -> list[str]:
         return index_notes(rows.usable_labels, self.labels, rows.table.origin)

@@ -41,6 +41,10 @@ def from_spans(text: str, spans: Sequence[Any]) -> list[Record]:
             raise ValueError(f"{span!r:.80} is not a span: give its start, end and label.") from None
         if not (0 <= start < end <= len(text) and (part := text[start:end]).strip()):
             raise ValueError(f"the span {start} to {end} holds no word of a text of {len(text)} characters.")
+        if isinstance(span, dict) and str(span.get("text") or part).split() != part.split():
+            raise ValueError(
+                f"the span {start} to {end} holds {part[:40]!r}, and not its own text {span['text']!r:.40}."
+            )
         start += len(part) - len(part.lstrip())
         entities.append(entity(text, str(label), start, start + len(part.strip())))
     entities.sort(key=lambda one: one["start"])

@@ -10,6 +10,7 @@ from bertune.errors import UserError
 
 CHOSEN = 0.15
 MASKED, RANDOM = 0.8, 0.1  # of those chosen; the others stay as they are
+MOST_DROPPED = 12  # tokens, from the end of a second text
 
 
 def mask_token(encoder: TextEncoder) -> str:
@@ -25,10 +26,10 @@ def chosen_count(tokens: Any) -> Any:
 
 
 def corrupt(
-    ids: np.ndarray, places: np.ndarray, encoder: TextEncoder, rng: np.random.Generator
+    ids: np.ndarray, places: np.ndarray, count: int, encoder: TextEncoder, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose among `places`. Returns the changed ids, and the places chosen."""
-    picks = np.sort(rng.choice(places, chosen_count(len(places)), replace=False))
+    """Choose `count` of `places`. Returns the changed ids, and the places chosen."""
+    picks = np.sort(rng.choice(places, min(count, len(places)), replace=False))
     fate, ids = rng.random(len(picks)), ids.copy()
     ids[picks[fate < MASKED]] = encoder.specials[mask_token(encoder)]
     swapped = picks[fate >= 1 - RANDOM]
@@ -41,7 +42,7 @@ def sentence_pair(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Cut `ids` in two, after a sentence if it has several. Half the time, part of `other` replaces the second.
 
-    Returns the two texts, which are as long as `ids` together, and whether the second follows the first.
+    Returns the two texts, and whether the second follows the first.
     """
     stops = [encoder.backend.token_to_id(mark) or -1 for mark in ".!?\u3002"]
 
@@ -50,8 +51,11 @@ def sentence_pair(
 
     cuts = sentence_starts(ids)
     cut = rng.choice(cuts) if len(cuts) else rng.integers(1, max(len(ids), 2))
-    if rng.random() < 0.5 or cut >= len(ids) or not len(other):
+    if not (length := min(len(ids) - cut, len(other))) > 0:
         return ids[:cut], ids[cut:], True
-    # It begins as a true second text would, and goes round if it is too short, so that length gives nothing away.
-    start = rng.choice(np.append(sentence_starts(other), 0)) if len(cuts) else rng.integers(len(other))
-    return ids[:cut], np.resize(np.roll(other, -start), len(ids) - cut), False
+    # Both kinds begin alike, are as long, and break off in mid-sentence, so that only their sense tells them apart.
+    starts = np.append(sentence_starts(other), 0) if len(cuts) else np.arange(len(other))
+    start = rng.choice(starts[starts + length <= len(other)])
+    length = max(1, length - rng.integers(1, 2 + min(length // 3, MOST_DROPPED)))
+    follows = bool(rng.random() < 0.5)
+    return ids[:cut], (ids[cut:] if follows else other[start:])[:length], follows

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import LABEL_NAMES, name_rank
@@ -39,7 +39,12 @@ def _split(cell: str | list, separator: str | None) -> list[str]:
             parts = [name for _, name in _QUOTED.findall(cell)] or re.split(r"[,\s]", cell[1:-1])
         else:
             parts = cell.split() if re.fullmatch(r"[\d ]+", cell) else re.split(f"[{separator or SEPARATORS}]", cell)
-    return [label for part in parts if (label := tidy(part))]
+    labels = [label for part in parts if (label := tidy(part))]
+    if labels in (["0", "0"], ["1", "1"]):
+        raise ValueError("two flags cannot be told from the labels 0 and 1. List each row's labels instead.")
+    if len(labels) > 2 and set(labels) <= {"0", "1"}:  # a flag for each label
+        return [str(place) for place, flag in enumerate(labels) if flag == "1"]
+    return labels
 
 
 @dataclass(frozen=True)
@@ -62,17 +67,17 @@ class Multilabel(Task):
     def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
         return choose_columns(table, options, need, label_rank=_label_rank)
 
-    @staticmethod
-    def read_label(cell: Any) -> Any:
+    @classmethod
+    def read_label(cls, cell: Any) -> Any:
         """A blank cell is a row that has none of the labels."""
         return cell if isinstance(cell, list) else tidy(cell)
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
         written = "".join(cell for cell in rows.usable_labels if isinstance(cell, str) and not _is_written_list(cell))
         separator = next((mark for mark in SEPARATORS if mark in written), None)
         labels = (
-            config.data.labels
+            options.labels
             or rows.table.declared_classes(rows.columns.label)
             or class_names(cls([], separator)._mentions(rows), rows.table.origin)
         )
@@ -82,7 +87,7 @@ class Multilabel(Task):
         return cls(labels, separator, [round(counts[label] / len(rows.usable), 6) for label in labels])
 
     def _mentions(self, rows: Rows) -> list[str]:
-        return [label for cell in rows.usable_labels for label in _split(cell, self.separator)]
+        return [label for row in rows.convert_labels(lambda cell: _split(cell, self.separator)) for label in row]
 
     def labels_of(self, rows: Rows) -> list[list[str]]:
         name_of = namer(self._mentions(rows), self.labels)

@@ -2,17 +2,16 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, FileOptions, TaskOptions
 from bertune.data.encoding import NO_SPANS, Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.rows import Rows
-from bertune.errors import UserError
 from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Metric, Piece, Record, Task
 from bertune.tasks.masking import chosen_count, corrupt, mask_token, sentence_pair
@@ -35,19 +34,18 @@ class Pretraining(Task):
     }
     HEADLINES = ("loss", "accuracy")
     FIELDS = ("text",)
-    SELF_SUPERVISED = True
+    PER_TOKEN = SELF_SUPERVISED = True
     PIPELINE = "fill-mask"
     GRADE = "masked-token accuracy"
 
     @classmethod
     def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        if options.text_pair is not None:
-            raise UserError("task=pretrain reads one text a row: set data.text_pair=null.")
-        return choose_columns(table, options, "ignored")
+        """Of a pair, it learns from the first text."""
+        return replace(choose_columns(table, options, "ignored"), text_pair=None)
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
-        return cls(next_sentence=config.data.next_sentence)
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
+        return cls(next_sentence=options.next_sentence)
 
     def labels_of(self, rows: Rows) -> list[bool]:
         return [True] * len(rows.usable)
@@ -84,22 +82,24 @@ class Pretraining(Task):
         if example.label is None:
             return [sequence._replace(picks=np.flatnonzero(sequence.ids == encoder.specials[mask_token(encoder)]))]
 
-        places, follows = sequence.places, True
+        places, count, follows = sequence.places, chosen_count(len(sequence.kept)), True
         rng = np.random.default_rng([*example.seed, zlib.crc32(sequence.ids.tobytes())])
         if self.next_sentence:
             first, second, follows = sentence_pair(sequence.ids[places], self._other(example, rng), encoder, rng)
             ids, segments, lead = encoder.templates[2].fill([first, second])
             places = np.append(places[: len(first)], lead + np.arange(len(second)))
             sequence = Encoded(ids, segments)
-        ids, picks = corrupt(sequence.ids, places, encoder, rng)
+        ids, picks = corrupt(sequence.ids, places, count, encoder, rng)
         targets = np.column_stack([sequence.ids[picks], np.full(len(picks), not follows)]).astype(np.int64)
         return [sequence._replace(ids=ids, picks=picks, targets=targets)]
 
     @staticmethod
     def _other(example: Example, rng: np.random.Generator) -> np.ndarray:
-        """Another row's ids, or none if every row tried is this one."""
-        rows = (example.others[row][0].ids for row in rng.integers(len(example.others), size=20))
-        return next((ids for ids in rows if not np.array_equal(ids, example.tokens[0].ids)), np.empty(0, np.int32))
+        """Another row's ids, long enough if a few tries find such. None of them if every row tried is this one."""
+        own, enough = example.tokens[0].ids, min(len(example.tokens[0].ids), example.framing.max_length)
+        rows = (example.others[row][0].ids for row in rng.integers(len(example.others), size=8))
+        others = (ids for ids in rows if not np.array_equal(ids, own))
+        return max(others, key=lambda ids: min(len(ids), enough), default=own[:0])
 
     def condense(self, piece: Piece) -> Piece:
         """To one row of tallies when scoring, and otherwise to each mask's likeliest ids and their probabilities."""

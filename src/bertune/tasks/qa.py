@@ -1,6 +1,5 @@
 """The span of a context that answers a question."""
 
-import json
 import re
 import string
 from collections import Counter
@@ -10,11 +9,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import fold
-from bertune.data.rows import Rows
+from bertune.data.labels import tidy, unpack
+from bertune.data.rows import Rows, objects
 from bertune.errors import UserError
 from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Metric, Piece, Record, Task
@@ -40,24 +40,28 @@ def match(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
 
 def _answers(label: Any, texts: Text) -> list[Record]:
     """From {text: [...], answer_start: [...]}, a list of {text, answer_start}, or an answer's text alone."""
-    if isinstance(label, str) and label.startswith(('{"', '[{"')):
-        label = json.loads(label)
+    if isinstance(label, str) and re.match(r"\[?\{[\"']", label):
+        label = unpack(label)
     try:
         if isinstance(label, dict) and isinstance(label["text"], list):
-            starts = label.get("answer_start") or [0] * len(label["text"])
+            starts = label.get("answer_start") or [None] * len(label["text"])
             label = [{"text": text, "start": start} for text, start in zip(label["text"], starts, strict=True)]
         given = [
             one if isinstance(one, dict) else {"text": one} for one in (label if isinstance(label, list) else [label])
         ]
-        return [_locate(str(one["text"]), one.get("answer_start", one.get("start")) or 0, texts[1]) for one in given]
+        given = [one for one in given if tidy(one["text"])]
+        return [_locate(str(one["text"]), tidy(one.get("answer_start", one.get("start"))), texts[1]) for one in given]
     except (KeyError, TypeError) as error:
         raise ValueError(f"{label!r:.80} is not an answer: give its text, and perhaps its answer_start.") from error
 
 
-def _locate(text: str, near: int, context: str) -> Record:
-    """Offsets drift when a file is edited, so the nearest occurrence counts."""
-    if not (starts := [found.start() for found in re.finditer(f"(?={re.escape(text.strip())})", context)]):
+def _locate(text: str, offset: str, context: str) -> Record:
+    """Offsets drift when a file is edited, so the nearest occurrence counts. Without one, whole words come first."""
+    pattern = re.escape(text.strip())
+    if not (starts := [found.start() for found in re.finditer(f"(?={pattern})", context)]):
         raise ValueError(f"the answer {text[:80]!r} does not occur in its context.")
+    whole = None if offset.isdecimal() else re.search(rf"(?<!\w){pattern}(?!\w)", context)
+    near = int(offset) if offset.isdecimal() else whole.start() if whole else 0
     return {"text": text.strip(), "start": min(starts, key=lambda start: abs(start - near))}
 
 
@@ -76,7 +80,7 @@ class QuestionAnswering(Task):
     HEADLINES = ("f1", "exact_match")
     FIELDS = ("question", "context")
     IDENTITY = slice(1, None)
-    USES_SPANS = True
+    PER_TOKEN = USES_SPANS = True
     PIPELINE = None
     GRADE = "F1"
 
@@ -85,12 +89,17 @@ class QuestionAnswering(Task):
         options = replace(options, text=options.text or "question", text_pair=options.text_pair or "context")
         return choose_columns(table, options, need, label_rank=_label_rank)
 
-    @staticmethod
-    def read_label(cell: Any) -> Any:
-        return None if isinstance(cell, str) and not cell.strip() else cell
+    @classmethod
+    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
+        rows = super().read(table, options, need)
+        if rows.labels is None or "answer_start" not in table.cells.column_names:
+            return rows
+        pairs = zip(rows.labels, table.cells["answer_start"].to_pylist(), strict=True)
+        joined = (one if isinstance(one, dict | None) else {"text": one, "answer_start": at} for one, at in pairs)
+        return replace(rows, labels=objects(joined))
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
         answered = [bool(answers) for answers in cls().labels_of(rows)]
         if not any(answered):
             raise UserError(f"No question in {rows.table.origin} has an answer, so there is nothing to learn.")

@@ -8,28 +8,32 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
-from bertune.data.files.clues import LABEL_NAMES, is_id_name, is_number, name_rank
+from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
 from bertune.data.rows import Rows
 from bertune.errors import UserError
 from bertune.tasks.base import Metric, Piece, Record, Task
 from bertune.tasks.maths import pooled
 
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could be either, and is refused
+_THOUSANDS = re.compile(r"[+-]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})")
+_AMOUNT = re.compile(r"\W{0,2}\d[\d,. ]*\W?")  # a number, perhaps with a currency or a percent sign
 
 
 def _numeric(column: Column) -> tuple[int, int] | None:
     """A column that is named as a label may hold many odd cells, and is then refused by row instead of passed over."""
     named, cells = name_rank(column.name, LABEL_NAMES), column.profile
-    numeric = cells.numeric or (named and any(map(is_number, cells.counts)))
+    amounts = sum(_AMOUNT.fullmatch(cell) is not None for cell in cells.counts)
+    numeric = cells.numeric or (not cells.dates and amounts > (0 if named else len(cells.counts) / 2))
     return (named, 0) if numeric and not is_id_name(column.name) else None
 
 
 def _number(label: str) -> float:
+    comma = "." if _DECIMAL_COMMA.fullmatch(label) else "" if _THOUSANDS.fullmatch(label) else ","
     try:
-        number = float(label.replace(",", ".") if _DECIMAL_COMMA.fullmatch(label) else label)
+        number = float(label.replace(",", comma))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
@@ -58,7 +62,7 @@ class Regression(Task):
         return choose_columns(table, options, need, label_rank=_numeric)
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
         numbers = np.array(rows.convert_labels(_number))
         if numbers.min() == numbers.max():
             raise UserError(

@@ -1,19 +1,19 @@
 """Entities in a text. Every token is tagged, and a word takes the tag of its first token."""
 
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
-from bertune.config import Blueprint, Config, FileOptions
+from bertune.config import Blueprint, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import name_rank
 from bertune.data.files.conll import TAG
 from bertune.data.framing import Windows
-from bertune.data.labels import namer
+from bertune.data.labels import namer, unpack
 from bertune.data.rows import Rows, Words
 from bertune.errors import UserError
 from bertune.sequences import Encoded
@@ -25,8 +25,12 @@ _WORD_NAMES = ({"tokens", "token", "words", "word"},)
 _TAG_NAMES = ({"entities", "spans", "ner"}, {"tag", "label"})
 
 
+def _is_flat_list(kind: pa.DataType) -> bool:
+    return hasattr(kind, "value_type") and pa.types.is_nested(kind) and not pa.types.is_nested(kind.value_type)
+
+
 def _text_rank(column: Column) -> tuple[int, int] | None:
-    return (3, 0) if column.is_list and name_rank(column.name, _WORD_NAMES) else column.text_rank()
+    return (3, 0) if _is_flat_list(column.cells.type) and name_rank(column.name, _WORD_NAMES) else column.text_rank()
 
 
 def _label_rank(column: Column) -> tuple[int, int] | None:
@@ -44,7 +48,7 @@ class Tagging(Task):
     METRICS: ClassVar = {"f1": Metric("entity f1"), "precision": Metric("precision"), "recall": Metric("recall")}
     HEADLINES = ("f1", "precision", "recall")
     FIELDS = ("text",)
-    USES_SPANS = True
+    PER_TOKEN = USES_SPANS = True
     PIPELINE = "token-classification"
     VIEWS = ("classes",)
     GRADE = "share exactly right"
@@ -53,15 +57,16 @@ class Tagging(Task):
     def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
         if options.text_pair is not None:
             raise UserError("task=tagging reads one text a row, and no pair.")
-        return choose_columns(table, options, need, _text_rank, _label_rank)
-
-    @staticmethod
-    def read_label(cell: Any) -> Any:
-        return None if isinstance(cell, str) and not cell.strip() else cell
+        found = choose_columns(table, options, need, _text_rank, _label_rank)
+        spans = found.label and not _is_flat_list(table.cells[found.label].type)
+        # Spans count the characters of the text as it was written, and not of its words joined up again.
+        return (
+            replace(found, text="text") if spans and not options.text and "text" in table.cells.column_names else found
+        )
 
     @classmethod
-    def fit(cls, rows: Rows, config: Config) -> Self:
-        numbered = config.data.labels or rows.table.declared_classes(rows.columns.label)
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
+        numbered = options.labels or rows.table.declared_classes(rows.columns.label)
         found = rows.convert_labels(cls([], numbered)._entities, with_text=True)
         types = {one["label"] for row in found for one in row} | {tag[2:] for tag in numbered or () if tag[1:2] == "-"}
         if not any(found):
@@ -71,7 +76,7 @@ class Tagging(Task):
     def _entities(self, label: Any, texts: Text) -> list[Record]:
         (text,) = texts
         if isinstance(label, str):  # a list in a table's cell
-            label = json.loads(label) if label.lstrip().startswith("[") else label.split()
+            label = unpack(label) if label.lstrip().startswith("[") else label.split()
         if not isinstance(label, list):
             raise ValueError(f"the label {label!r:.80} is neither a list of tags nor one of spans.")
         if not label or isinstance(label[0], dict | list):

@@ -67,8 +67,10 @@ def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, lis
     for record in task.worst(records)[:EXPLAINED_ROWS]:
         try:
             explained[record["row"]] = predictor.explain(task.text_of(record), record)
-        except UserError:  # not every task, head and length can be explained, and the report can do without
+        except UserError:  # not every task and head can be explained, and the report can do without
             break
-        if (tokens := tokens + min(record["length"], predictor.encoder.settings.max_length)) > EXPLAINED_TOKENS:
+        if (
+            tokens := tokens + (predictor.encoder.settings.max_length if record["cut"] else record["length"])
+        ) > EXPLAINED_TOKENS:
             break
     return explained

@@ -38,7 +38,7 @@ def load_corpus(config: Config) -> Corpus:
     # Pretraining must leave the splits that a later fine-tuning is scored on unread.
     tables = load_tables(replace(data, test=None), ["train"]) if kind.SELF_SUPERVISED else load_tables(data)
     train = kind.read(tables.pop("train"), data, "required")
-    task = kind.fit(train, config)
+    task = kind.fit(train, data)
 
     rows = {"train": train}
     for name, table in tables.items():
@@ -98,17 +98,20 @@ def _hold_out(split: Split, task: Task, share: float) -> tuple[Split, Split]:
 def _without_later_validation(
     split: Split, table: Table, data: DataConfig, notes: list[str]
 ) -> tuple[Split, list[str]]:
-    """Where the table has labels, leave out the rows that fine-tuning on it would hold out, for any task."""
-    rows = Classification.read(table, data, "optional")
-    if rows.labels is None or data.validation:
+    """Where the table has labels, leave out the texts that fine-tuning on the same columns would hold out."""
+    try:
+        rows = Classification.read(table, data, "optional")
+    except UserError as error:
+        raise UserError(f"{error} Pretraining needs it to leave out what fine-tuning will validate on.") from error
+    if rows.labels is None:
         return split, notes
-    keys, (_, classes) = (
+    keys, classes = (
         rows.keys[rows.usable],
-        np.unique([one.casefold() for one in rows.usable_labels], return_inverse=True),
+        np.unique([one.casefold() for one in rows.usable_labels], return_inverse=True)[1],
     )
     held = hold_out(keys, classes, data.validation_size) | hold_out(keys, classes * 0, data.validation_size)
-    left_out = np.isin(split.keys, keys[held])
-    note = f"Left out {left_out.sum():,} texts, which fine-tuning on these labelled rows would hold out for validation."
+    left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
+    note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."
     return split.select(~left_out), [*notes, note]
 
 

@@ -35,7 +35,7 @@ class Order:
     config: Config
     run: Run
     overrides: list[str] = field(default_factory=list)  # as the user would repeat it
-    sweep: dict[str, str] | None = None  # for a job of a sweep: the sweep's `name`, and the job's `key` in it
+    sweep: dict[str, Any] | None = None  # for a job: its sweep's `name`, and its `key` and `depth` of folders there
     callbacks: Sequence[Callback] = ()
     watchers: Sequence[Callback] = ()  # callbacks for the leading rank alone
 
@@ -80,7 +80,8 @@ def score_on_test(config: Config, run: Run) -> None:
     with terminal.quiet_libraries(), _advice(run), run.locked():
         corpus = load_corpus(config)
         check_same_data(run, corpus)
-        conclude(config, corpus, run, test=True, device="cpu" if config.trainer.accelerator == "cpu" else None)
+        with tracking(config, run, corpus.task):
+            conclude(config, corpus, run, test=True, device="cpu" if config.trainer.accelerator == "cpu" else None)
 
 
 def _description(job: Prepared) -> dict[str, Any]:
@@ -113,8 +114,8 @@ def _description(job: Prepared) -> dict[str, Any]:
 def check_same_data(run: Run, corpus: Corpus) -> None:
     if corpus.fingerprint != run.result["data"]["fingerprint"]:
         raise UserError(
-            f"The data in {corpus.source} has changed since this run began, so the run cannot "
-            "continue. Restore the data, or start anew in another folder."
+            f"The data in {corpus.source} has changed since this run began, so nothing can be "
+            "added to it. Restore the data, or start anew in another folder."
         )
 
 

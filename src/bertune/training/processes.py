@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -46,7 +47,16 @@ def local_ranks(placement: Placement, config: Config, callbacks: Sequence[Callba
             assert process.stdout is not None
             if READY not in iter(process.stdout.readline, b""):
                 raise UserError(f"The process for device {rank} failed to start. Its message is above.")
-        yield
+        try:
+            yield
+        except RuntimeError as error:  # all that torch can tell is that a connection broke
+            time.sleep(0.5)
+            if ended := [(rank, one.returncode) for rank, one in enumerate(processes, 1) if one.poll()]:
+                raise UserError(
+                    "The process for device {} ended with status {}, perhaps for lack of memory. ".format(*ended[0])
+                    + "`bertune resume` continues from the last checkpoint."
+                ) from error
+            raise
 
 
 @contextmanager

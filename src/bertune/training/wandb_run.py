@@ -42,16 +42,18 @@ def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
         reinit="create_new",
         settings=settings,
     )
+    where = f"offline; upload it with: wandb sync {tracked.settings.sync_dir}" if offline else str(tracked.url)
+    exit_code = 0
     try:
         run.update(wandb_id=tracked.id)
         yield WandbLogger(experiment=tracked)
         _log_outcome(wandb, tracked, config, run, task)
     except BaseException as error:
-        tracked.finish(exit_code=0 if isinstance(error, Pruned) else 1)
+        exit_code = int(not isinstance(error, Pruned))
         raise
-    where = f"offline; upload it with: wandb sync {tracked.settings.sync_dir}" if offline else str(tracked.url)
-    tracked.finish()
-    terminal.say("W&B", where)
+    finally:
+        tracked.finish(exit_code=exit_code)
+        terminal.say("W&B", where)
 
 
 def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task) -> None:

@@ -143,6 +143,7 @@ def _best(table: Table, role: str, columns: Sequence[Column], rank: Rank) -> str
     best = [name for name, value in ranks.items() if value == top]
     if len(best) > 1:
         pair = f" For pairs of texts, set {setting('text_pair')} too." if role == "text" else ""
+        pair += " Questions on a context need task=qa." * ({"question", "context"} <= set(best))
         raise _undecided(table, role, f"the {role} could be {' or '.join(map(repr, best[:MAX_LISTED]))}", pair)
     return best[0] if best else None
 

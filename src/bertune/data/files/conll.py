@@ -18,31 +18,37 @@ _SCHEMA = pa.schema({"tokens": pa.list_(pa.string()), "tags": pa.list_(pa.string
 
 
 def _fields(line: str) -> list[str]:
-    """Not `str.split`, because a word may be a no-break space."""
-    return re.findall(r"[^ \t\n]+", line)
+    """Not `str.split`, because a word may be a no-break space. Between tabs, it may hold spaces too."""
+    parts = line.rstrip(" \t\n").split("\t") if re.search(r"\S *\t.*\S", line) else re.split(r"[ \t\n]", line)
+    return [field for part in parts if (field := part.strip(" "))]
 
 
 def _is_remark(fields: Sequence[str]) -> bool:
     return fields[0] == "-DOCSTART-" or (
-        fields[0].startswith("#") and len(fields) > 1 and not TAG.fullmatch(fields[-1])
+        fields[0].startswith("#") and len(fields) > 1 and (fields[2:3] == ["="] or not TAG.fullmatch(fields[-1]))
     )
 
 
+def _word_lines(head: Sequence[str]) -> list[list[str]]:
+    return [fields for line in head if (fields := _fields(line)) and not _is_remark(fields)]
+
+
 def looks_like_conll(head: Sequence[str]) -> bool:
-    lines = [fields for line in head if (fields := _fields(line)) and not _is_remark(fields)]
+    lines = _word_lines(head)
     tags = [fields[-1] for fields in lines if 1 < len(fields) <= 10 and TAG.fullmatch(fields[-1])]
     return len(tags) > 0.9 * len(lines)
 
 
-def read_conll(file: TextFile) -> Table:
+def read_conll(file: TextFile, head: Sequence[str]) -> Table:
     numbers = []
+    numbered = all(len(fields) > 2 and fields[0].isdecimal() for fields in _word_lines(head))  # the word is second
 
     def sentences() -> Iterator[dict[str, list[str] | None]]:
         lines = enumerate(map(_fields, file.lines(MAX_ROW)), 1)
         for filled, group in groupby(lines, lambda line: bool(line[1]) and not _is_remark(line[1])):
             if not filled:
                 continue
-            words = list(group)
+            words = [(number, fields[numbered:] or fields) for number, fields in group]
             tagged = any(len(fields) > 1 for _, fields in words)
             for number, fields in words:
                 if tagged and (len(fields) < 2 or not TAG.fullmatch(fields[-1])):

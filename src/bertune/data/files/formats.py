@@ -67,6 +67,6 @@ def _read_file(origin: str, path: Path, options: FileOptions) -> Table:
     head = list(islice(text.lines(200), 50))
     if suffix in JSON_SUFFIXES or (options.delimiter is None and _JSON_START.match("".join(head[:5]))):
         return read_json(text)
-    if options.delimiter is None and (suffix in CONLL_SUFFIXES or looks_like_conll(head)):
-        return read_conll(text)
+    if suffix in CONLL_SUFFIXES or (options.delimiter is None and looks_like_conll(head)):
+        return read_conll(text, head)
     return read_delimited(text, suffix, options)

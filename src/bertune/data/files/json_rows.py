@@ -15,7 +15,7 @@ from bertune.data.files.clues import fold
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.header import unique_names
 from bertune.data.files.squad import is_squad, questions
-from bertune.data.files.store import store_rows
+from bertune.data.files.store import iter_batches, store_batches, store_rows
 from bertune.data.files.table import MAX_ROW, MB, Table, check_width, too_long
 from bertune.errors import UserError
 
@@ -120,17 +120,23 @@ def read_json(file: TextFile) -> Table:
                 yield line, row
 
     cells, numbers = store_rows(file.origin, rows())
-    columns = [_typed(cells[name], kinds[name]) for name in cells.column_names]
+    columns = [_typed(file.origin, cells[name], kinds[name]) for name in cells.column_names]
     if (np.diff(numbers) == 0).any():  # where objects share a line, only counting them finds one
         numbers = np.arange(1, len(numbers) + 1)
     cells = pa.Table.from_arrays(columns, unique_names(cells.column_names))
     return Table(file.origin, cells, numbers, f"JSON, {file.encoding_name}")
 
 
-def _typed(column: pa.ChunkedArray, kinds: set[type]) -> pa.ChunkedArray:
+def _typed(origin: str, column: pa.ChunkedArray, kinds: set[type]) -> pa.ChunkedArray:
     with suppress(pa.ArrowException, OverflowError):  # a number past 64 bits, or a list of mixed types
         if kinds in ({int}, {bool}, {float}, {int, float}):
             return column.cast(pa.float64() if float in kinds else pa.int64() if int in kinds else pa.bool_())
         if kinds in ({list}, {dict}):
-            return pa.chunked_array([pa.array([cell and json.loads(cell) for cell in column.to_pylist()])])
+            schema = pa.unify_schemas([batch.schema for batch in _parsed(column)], promote_options="permissive")
+            return store_batches(origin, _parsed(column, schema)).column(0)
     return column
+
+
+def _parsed(column: pa.ChunkedArray, schema: pa.Schema | None = None) -> Iterator[pa.RecordBatch]:
+    for batch in iter_batches(pa.table({"cells": column})):
+        yield pa.record_batch({"cells": [cell and json.loads(cell) for cell in batch[0].to_pylist()]}, schema)
