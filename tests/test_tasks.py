@@ -244,8 +244,8 @@ def test_the_last_token_does_not_give_a_false_pair_away(bert_tiny):
     texts = [(". ".join(text for text, _ in toy_rows(4, seed)) + ".",) for seed in range(1000)]
     rows, rng = [tokens.ids for (tokens,) in encoder.tokenize(texts)], np.random.default_rng(0)
     pairs = [sentence_pair(ids, other, encoder, rng) for ids, other in itertools.pairwise(rows)]
-    guessed = [(second[-1] == rows[0][-1]) == follows for _, second, follows in pairs]
-    assert np.mean(guessed) == pytest.approx(0.5, abs=0.05)
+    stops = [[second[-1] == rows[0][-1] for _, second, follows in pairs if follows == kind] for kind in (True, False)]
+    assert np.mean(stops[0]) == pytest.approx(np.mean(stops[1]), abs=0.1)
 
 
 @pytest.mark.parametrize(("header", "cells", "start"), [((), (), 13), (("answer_start",), (24,), 24)])

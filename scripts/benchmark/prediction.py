@@ -18,6 +18,7 @@ from benchmark.workloads import real_rows
 from bertune import terminal
 from bertune.cli.main import main
 from bertune.hardware import AUTOCAST_TYPES, choose_precision
+from bertune.inference.export import quiet_exporter
 
 Labeller = Callable[[list[str], int], list[str]]  # (texts, the peers' batch size) -> labels
 
@@ -52,7 +53,10 @@ def plain_int8(model: Path, folder: Path) -> Labeller:
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     example = dict(tokenizer(["a b c", "d"], padding=True, return_tensors="pt"))
     shapes = {name: {0: "batch", 1: "tokens"} for name in example}
-    torch.onnx.export(stock, (), folder / "stock.onnx", kwargs=example, dynamic_shapes=shapes, verbose=False)
+    with quiet_exporter():
+        torch.onnx.export(
+            stock, (), folder / "stock.onnx", kwargs=example, dynamic_shapes=shapes, external_data=False, verbose=False
+        )
     quantization.quant_pre_process(folder / "stock.onnx", folder / "fused.onnx", skip_symbolic_shape=True)
     quantization.quantize_dynamic(folder / "fused.onnx", folder / "plain.onnx")
     session = InferenceSession(folder / "plain.onnx")

@@ -1,6 +1,8 @@
 """`bertune COMMAND`: parsing, and turning errors into messages."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -94,6 +96,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> None:
     args = _parse(list(sys.argv[1:] if argv is None else argv))
     sys.path.append(str(Path.cwd()))  # so that a class named on the command line can live beside the data
+    if argv is None:  # the process is ours. Collecting among torch's million lasting objects costs it over a second
+        atexit.register(gc.freeze)
+        if args.command not in ("train", "tune", "resume"):  # where a cycle may hold tensors
+            gc.set_threshold(200_000)
     from bertune import terminal
 
     try:

@@ -40,7 +40,7 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
     names = ["input_ids", "attention_mask", *["token_type_ids"] * takes_segments(network.model.config)]
     examples = [torch.ones(2, 5, dtype=torch.int64) for _ in names]
     try:
-        with _quiet_exporter():
+        with quiet_exporter():
             program = torch.onnx.export(
                 _Graph(network.cpu(), names).eval(),
                 (examples,),
@@ -63,7 +63,7 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
 
 
 @contextmanager
-def _quiet_exporter() -> Iterator[None]:
+def quiet_exporter() -> Iterator[None]:
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
