@@ -99,7 +99,7 @@ def _show(task: Task, record: Record) -> None:
     confidence = task.confidence(record)
     sure = "" if confidence is None else f"{confidence:6.1%}  "
     if "explanation" in record:
-        words = [(word["space"], word["word"], word["weight"]) for word in record["explanation"]]
+        words = [(word["space"].replace("\n", " | "), word["word"], word["weight"]) for word in record["explanation"]]
         terminal.say_weighted(task.show(record["prediction"]), sure, words)
     else:
         text = " | ".join(task.text_of(record))

@@ -23,7 +23,7 @@ MOST_WINDOWS = 16  # of a text are explained, from its start; each costs about 3
 
 def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Text, answer: Record) -> list[Record]:
     """Each `word` that the model read, in order, with the `space` before it and a `weight`: above 0 if it spoke
-    for the answer."""
+    for the answer. A pair's second text begins on a new line."""
     if (focus := task.focus(answer)) is None:
         raise UserError(f"Explanations are for classification, multilabel and regression, and this is {task.NAME}.")
     (tokens,) = encoder.tokenize([text], spans=True)
@@ -44,7 +44,8 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
         places, end = np.flatnonzero(read[before : before + len(spans)]), -1
         for word in np.split(places, np.flatnonzero(np.diff(spans[places, 2])) + 1) if len(places) else ():
             spelling = part[spans[word[0], 0] : spans[word[-1], 1]].lstrip()
-            space, end = " " * bool(words and spans[word[-1], 1] - len(spelling) > end), spans[word[-1], 1]
+            space = "\n" * bool(words) if end < 0 else " " * bool(spans[word[-1], 1] - len(spelling) > end)
+            end = spans[word[-1], 1]
             words.append({"word": spelling, "space": space, "weight": round(float(weights[before + word].sum()), 4)})
         before += len(spans)
     return words

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-MOST_POINTS = 200  # of a line; a longer one is averaged down
-
 
 @dataclass
 class Series:
@@ -15,13 +13,14 @@ class Series:
     ys: Sequence[float] | np.ndarray
     name: str = ""
     style: str = "line"  # any of line, dots, cloud and guide
-    colour: int | None = 0  # a place in the palette; None is grey, and stays out of the legend
+    colour: int | None = 0  # a place in the palette; None is grey
+    most_points: int = 200  # of a line; a longer one is averaged down
 
     @property
     def points(self) -> np.ndarray:
         points = np.column_stack([self.xs, self.ys]).astype(float)
-        if len(points) > MOST_POINTS and "line" in self.style:
-            return np.array([part.mean(0) for part in np.array_split(points, MOST_POINTS)])
+        if len(points) > self.most_points and "line" in self.style:
+            return np.array([part.mean(0) for part in np.array_split(points, self.most_points)])
         return points
 
 

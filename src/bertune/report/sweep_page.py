@@ -31,10 +31,12 @@ def _charts(league: League) -> list[Chart]:
             steps, values = read_curves(job.run).get("train/loss", ([], []))
             # Settings differ in their steps, so the curves share time instead.
             seconds = np.array(steps) * job.result["train_seconds"] / job.result["train_steps"]
-            losses.append(Series(seconds, values, name, colour=colour))
+            losses.append(Series(seconds, values, name, "line", colour, most_points=25))
             times, metrics = ([entry[key] for entry in history] for key in ("train_seconds", "metrics"))
             scores.append(Series(times, [one[league.monitor] for one in metrics], name, "line dots", colour))
             costs.append(Series([job.result["train_seconds"]], [job.score], name, "dots", colour))
+    if all(len(one.xs) == 1 for one in scores):  # they would repeat the last chart
+        scores = []
     charts = {
         "Training loss": ("loss", losses),
         f"Validation {league.monitor} while training": (league.monitor, scores),
