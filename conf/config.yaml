@@ -52,7 +52,6 @@ data:
   max_length: 128
   train_max_length: null
   truncation: head  # what a long text keeps: head, tail or head_tail; or windows, to read it all
-  order: random  # or long_first, which draws each epoch's rows with odds in proportion to their length
   validation_size: 0.1
   limit_train: null
   limit_eval: null

@@ -3,7 +3,6 @@
 import copy
 import threading
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -12,7 +11,6 @@ from lightning.pytorch.plugins import MixedPrecision
 
 import bertune
 from bertune.batch import Batch
-from bertune.data.sampling import RandomBatches
 from bertune.hardware import choose_precision
 from bertune.runs import Run
 from bertune.training.datamodule import TrainingBatches
@@ -186,13 +184,6 @@ def test_prefetching_changes_nothing(train, monkeypatch):
     monkeypatch.setattr(TrainingBatches, "pin", property(lambda _: True, lambda *_: None), raising=False)
     assert same_weights(plain, train())
     assert len(pinned) == 16 and threading.main_thread() not in pinned
-
-
-def test_long_first_draws_rows_in_proportion_to_their_length():
-    lengths = np.tile([10, 30], 5000)
-    batches = list(RandomBatches(np.arange(len(lengths)), 500, seed=0, weights=lengths))
-    assert sorted(np.concatenate(batches)) == list(range(len(lengths)))
-    assert np.mean(lengths[batches[0]] == 30) == pytest.approx(0.75, abs=0.05)
 
 
 def test_the_fast_recipe_trains_short_and_scores_long(train, tmp_path):

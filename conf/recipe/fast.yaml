@@ -5,7 +5,6 @@ model:
 
 data:
   train_max_length: 128  # scoring still reads data.max_length tokens
-  order: long_first
 
 optim:
   lr: 6e-5

@@ -131,14 +131,12 @@ class DataConfig(FileOptions, TaskOptions):
     max_length: int
     train_max_length: int | None
     truncation: str
-    order: str
     validation_size: float
     limit_train: int | None
     limit_eval: int | None
 
     def __post_init__(self) -> None:
         _positive("data", self, "batch_size", "max_length", "train_max_length", "limit_train", "limit_eval")
-        _one_of("data.order", self.order, ("random", "long_first"))
         _one_of("data.truncation", self.truncation, TRUNCATIONS)
         _require(0 < self.validation_size < 1, "data.validation_size", self.validation_size, "between 0 and 1")
         if self.name != "file" and (self.train or self.validation or self.test):

@@ -6,17 +6,14 @@ import numpy as np
 
 
 class RandomBatches:
-    """Every example once an epoch, in an order set by the seed and the epoch alone. Heavier ones tend to come first.
+    """Every example once an epoch, in an order set by the seed and the epoch alone.
 
     Lightning calls `set_epoch` on a loader's `sampler`, and never on its `batch_sampler`.
     """
 
-    def __init__(
-        self, keys: np.ndarray, batch_size: int, seed: int, weights: np.ndarray | None = None, limit: float = 1.0
-    ) -> None:
+    def __init__(self, keys: np.ndarray, batch_size: int, seed: int, limit: float = 1.0) -> None:
         """`limit` ends each epoch early: after that many batches if it is an int, and else after that share."""
         self.rows = np.argsort(keys, kind="stable")  # so that the order of the file does not matter
-        self.weights = None if weights is None else weights[self.rows]
         self.batch_size, self.seed, self.epoch = batch_size, seed, 0
         self.resumed_at = (0, 0)  # the epoch that was broken off, and how many of its batches were done
         whole = -(-len(keys) // batch_size)
@@ -29,11 +26,7 @@ class RandomBatches:
         return self._count
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        rng = np.random.default_rng([self.seed, self.epoch])
-        if self.weights is None:
-            order = rng.permutation(self.rows)
-        else:  # sorting exponential waiting times is drawing without replacement
-            order = self.rows[np.argsort(rng.exponential(1 / self.weights))]
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.rows)
         epoch, done = self.resumed_at
         for number in range(done if epoch == self.epoch else 0, len(self)):
             yield order[number * self.batch_size : (number + 1) * self.batch_size]

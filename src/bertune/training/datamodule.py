@@ -74,10 +74,7 @@ class TextData(LightningDataModule):
         self.train = examples_of(corpus, "train", encoder, config.data.train_length)
         self.validation = examples_of(corpus, "validation", encoder)
         keys = corpus.splits["train"].keys[self.train.windows.rows]
-        weights = self.train.lengths if config.data.order == "long_first" else None
-        self.batches = RandomBatches(
-            keys, config.data.batch_size, config.seed, weights, config.trainer.limit_train_batches
-        )
+        self.batches = RandomBatches(keys, config.data.batch_size, config.seed, config.trainer.limit_train_batches)
 
     def train_dataloader(self) -> TrainingBatches:
         trainer: Any = self.trainer
