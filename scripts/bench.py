@@ -78,10 +78,11 @@ def measure(name: str, args: argparse.Namespace, folder: Path) -> dict:
         settings = workload.task, workload.batch_size, workload.max_length, workload.fp32
         return [Entry(one, model, str(rows), *settings) for one in contenders]
 
+    rate = matrix_rate(workload.fp32)  # and again afterwards, in case the machine is busy just now
     contenders = take_turns(entries("bertune", *args.tunings))
     if name in HEADLINES and not args.no_defaults:  # by itself, as it needs most of the memory
         contenders |= take_turns(entries("defaults"))
-    rate = matrix_rate(workload.fp32)
+    rate = max(rate, matrix_rate(workload.fp32))
     return {"tokens": tokens, "flops": rate, "ceiling": rate / FLOPS_PER_TOKEN / tokens, "contenders": contenders}
 
 

@@ -13,6 +13,7 @@ from bertune.nn.families import family_of
 from bertune.nn.heads import SoftmaxHead
 from bertune.nn.packed import encode
 from bertune.nn.pooled import PooledNetwork
+from bertune.nn.prepacked import prepacked
 from bertune.sequences import Encoded
 from toys import classifier_for, random_batch
 
@@ -109,3 +110,14 @@ def test_freezing_goes_from_the_bottom(model_folder, kind):
     assert [name for name in trained(1) if ".1." in name] == [name for name in trained(0) if ".1." in name] != []
     assert trained(0.5) == trained(1)
     assert trained("all") == []
+
+
+@pytest.mark.parametrize("kind", PACKED + STOCK)
+@torch.inference_mode()
+def test_prepacked_weights_give_the_same_states_and_leave_the_network_as_it_was(model_folder, kind):
+    with torch.inference_mode(False):
+        network, batch = classifier_for(model_folder(kind)).eval(), random_batch([150, 3, 17])[0]
+    expected, twin = network.states(batch), prepacked(network)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (twin.states(batch) - expected).norm() < 0.02 * expected.norm()
+    assert torch.equal(network.states(batch), expected)

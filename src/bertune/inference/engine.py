@@ -1,6 +1,7 @@
 """Running a network in torch, for answers rather than gradients."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ import torch
 from bertune.batch import Batch
 from bertune.hardware import AUTOCAST_TYPES, choose_precision
 from bertune.nn.network import Network
+from bertune.nn.prepacked import prepacked
 from bertune.sequences import Encoded, group_by_length
 
 SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
@@ -15,6 +17,9 @@ SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
 
 class TorchEngine:
     """With the precision `auto`, a job runs in half precision only where that saves time worth having."""
+
+    pads = False
+    workers = 1  # torch spreads each batch over the cores
 
     def __init__(self, network: Network, device: torch.device, precision: str) -> None:
         self.network, self.device = network, device
@@ -27,6 +32,11 @@ class TorchEngine:
         flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2
         return self._half is not None and not (self._automatic and flops < SMALL_JOB_FLOPS)
 
+    @cached_property
+    def _rounding_network(self) -> Network:
+        """Made at its first use, so the weights must not change after that."""
+        return prepacked(self.network) if (self.device.type, self._half) == ("cpu", torch.bfloat16) else self.network
+
     def autocast(self, rounded: bool) -> torch.autocast:
         return torch.autocast(self.device.type, self._half, enabled=rounded)
 
@@ -34,7 +44,7 @@ class TorchEngine:
     def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
         batch = Batch.pack(sequences)
         with self.autocast(rounded):
-            outputs = self.network(batch.moved(self.device))
+            outputs = (self._rounding_network if rounded else self.network)(batch.moved(self.device))
         with self.autocast(False):
             return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.edges[1:-1])
 

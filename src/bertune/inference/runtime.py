@@ -23,20 +23,21 @@ def _runtime() -> Any:
 
 
 def _allowed_threads() -> int:
-    """0 for no limit. Left alone, the runtime takes every core, even those that a scheduler has withheld."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() else cores * (cores != os.cpu_count())
+    return max(1, int(asked)) if asked.isdecimal() else cores
 
 
 class OnnxEngine:
-    pass_tokens = 512
+    """Each core takes whole batches, which beats sharing each batch among them by up to a third."""
+
+    pass_tokens, pads = 512, True
 
     def __init__(self, graph: Path) -> None:
-        runtime = _runtime()
+        runtime, self.workers = _runtime(), _allowed_threads()
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 3, _allowed_threads()
+        options.log_severity_level, options.intra_op_num_threads = 3, 1
         slower = ["SkipLayerNormFusion", "BiasGeluFusion"]  # than the operators that they would join
         self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
         self._inputs = [entry.name for entry in self._session.get_inputs()]

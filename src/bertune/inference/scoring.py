@@ -1,6 +1,7 @@
 """From examples to answers. A run's validation and every prediction go through this, and so agree."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,8 @@ MOST_REDONE = 0.05  # the share of rows; an untrained model has nothing but clos
 
 class Engine(Protocol):
     pass_tokens: int
+    pads: bool  # whether it computes on the padding of a batch
+    workers: int  # how many batches it should be given at once
 
     def rounds(self, tokens: int) -> bool:
         """Whether a job of this size runs in lower precision than the engine could give."""
@@ -36,7 +39,8 @@ class Scoring:
 
     def batches(self, chosen: np.ndarray | None = None) -> list[np.ndarray]:
         chosen, size = np.arange(len(self.examples)) if chosen is None else chosen, self.engine.pass_tokens
-        return [chosen[group] for group in group_by_length(self.examples.lengths[chosen], size // 8, size)]
+        waste = size // 16 if self.engine.pads else size
+        return [chosen[group] for group in group_by_length(self.examples.lengths[chosen], waste, size)]
 
     def run(self, chosen: np.ndarray, exactly: bool = False) -> None:
         sequences, owners = self.examples.encode(chosen)
@@ -46,10 +50,12 @@ class Scoring:
             self.pieces[owner].append(self.examples.task.condense(Piece(sequence, output)))
 
     def run_all(self, bar: Bar | None) -> None:
-        for batch in self.batches():
-            self.run(batch)
-            if bar:
-                self.advance(bar, batch)
+        batches = self.batches()
+        with ThreadPoolExecutor(self.engine.workers) as pool:
+            done = pool.map(self.run, batches) if self.engine.workers > 1 else map(self.run, batches)
+            for _, batch in zip(done, batches, strict=True):
+                if bar:
+                    self.advance(bar, batch)
 
     def advance(self, bar: Bar, batch: np.ndarray) -> None:
         """Count a batch on a bar of rows."""

@@ -30,9 +30,10 @@ class FineTuning(LightningModule):
         super().__init__()
         self.network, self.config, self.schedule = job.network, job.config, schedule
         self.corpus, self.task, self.monitor = job.data.corpus, job.data.corpus.task, job.monitor
-        self.scoring = Scoring(
+        self._new_scoring = lambda: Scoring(
             TorchEngine(job.network, job.placement.device, job.manifest.precision), job.data.validation
         )
+        self.scoring = self._new_scoring()
         # Of the latest validation:
         self.records: list[Record] = []
         self.metrics: dict[str, float] = {}
@@ -125,13 +126,12 @@ class FineTuning(LightningModule):
         split = self.corpus.splits["validation"]
         assert split.labels is not None
         answers = self.scoring.answers(split.texts())
-        self.scoring.pieces = {}
         self.records = [{"label": label} | answer for label, answer in zip(split.labels, answers, strict=True)]
         self.metrics = self.task.score(self.records)
         self.log_dict({f"validation/{name}": value for name, value in self.metrics.items()}, logger=False)
 
-    def on_validation_epoch_start(self) -> None:
-        self.scoring.pieces = {}
+    def on_validation_end(self) -> None:
+        self.scoring = self._new_scoring()  # the old one holds outputs, and a copy of the weights
 
     def check_finite(self) -> None:
         """Called before anything is saved."""
