@@ -17,6 +17,7 @@ from benchmark.contender import Entry, compete
 from benchmark.workloads import GPU_BATCHES, TUNINGS, WORKLOADS, missing_downloads, random_model, write_rows
 from bertune import UserError, terminal
 from bertune.hardware import AUTOCAST_TYPES, choose_precision, describe_device, wait_for
+from bertune.quiet import quiet_libraries
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 FLOPS_PER_TOKEN = 6 * 12 * 12 * 768**2  # forward and backward through the linear layers of a base model
@@ -121,7 +122,7 @@ def main() -> None:
     versions = {name: version(name) for name in ("torch", "transformers")}
     report: dict = {"device": describe_device(DEVICE), "offline": args.offline, "versions": versions, "workloads": {}}
     terminal.say("Hardware", report["device"])
-    with tempfile.TemporaryDirectory() as folder, terminal.quiet_libraries():
+    with tempfile.TemporaryDirectory() as folder, quiet_libraries():
         if not args.offline and (reason := missing_downloads()):
             terminal.note(f"Using random weights and made-up text, since {reason}")
             args.offline = report["offline"] = True

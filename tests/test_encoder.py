@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification
 
 from bertune.nn.families import family_of
-from bertune.nn.heads import SoftmaxHead
+from bertune.nn.heads import LinearHead
 from bertune.nn.packed import encode
 from bertune.nn.pooled import PooledNetwork
 from bertune.nn.prepacked import prepacked
@@ -25,7 +25,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 def twins(folder, device):
     """A stock classifier, and ours with the same weights."""
     stock = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=3, attn_implementation="eager")
-    ours = PooledNetwork(copy.deepcopy(stock), lambda output: SoftmaxHead(output.in_features, 3))
+    ours = PooledNetwork(copy.deepcopy(stock), lambda output: LinearHead(output.in_features, 3))
     ours.head.linear.load_state_dict(stock.get_submodule(ours.output_name).state_dict())
     return stock.eval().to(device), ours.eval().to(device)
 

@@ -15,7 +15,8 @@ from lightning import Callback
 from safetensors.torch import load_file
 
 from bertune.batch import Batch
-from bertune.config import Blueprint, HeadConfig, ModelConfig
+from bertune.blueprint import Blueprint
+from bertune.config import HeadConfig, ModelConfig
 from bertune.nn.assembly import start_network
 from bertune.nn.heads import Head
 from bertune.nn.pretrained import load_pretrained

@@ -18,7 +18,7 @@ from benchmark.workloads import real_rows
 from bertune import terminal
 from bertune.cli.main import main
 from bertune.hardware import AUTOCAST_TYPES, choose_precision
-from bertune.inference.export import quiet_exporter
+from bertune.quiet import quiet_exporter
 
 Labeller = Callable[[list[str], int], list[str]]  # (texts, the peers' batch size) -> labels
 

@@ -71,16 +71,6 @@ class ModelConfig:
         return [word for entry in words if (word := str(entry).strip())]
 
 
-@dataclass(frozen=True)
-class Blueprint:
-    """What a task asks of its network."""
-
-    stock_class: str  # what follows `AutoModelFor` in transformers
-    head: str
-    classes: int = 0
-    options: dict[str, Any] = field(default_factory=dict)  # for the head
-
-
 @dataclass
 class HeadConfig:
     name: str

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from bertune.errors import UserError, first_line
 from bertune.storage import replacing
 
+# Plain data. An answer has a `prediction`; a scored record also has the row's texts and its `label`.
 Record = dict[str, Any]
 SUFFIXES = (".jsonl", ".csv", ".parquet")
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+|%)?", re.IGNORECASE)

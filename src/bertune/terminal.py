@@ -1,12 +1,9 @@
 """What the user sees: results on standard output, notes and progress on standard error."""
 
-import logging
 import os
 import re
 import time
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from rich import progress
 from rich.console import Console
@@ -108,27 +105,3 @@ class Bar:
     def close(self) -> None:
         if self._live:
             self._display.stop()
-
-
-@contextmanager
-def quiet_libraries() -> Iterator[None]:
-    """Hide the libraries' advice and loading reports. What matters in them, we check and say ourselves."""
-    from transformers.utils import logging as transformers_logging
-
-    loggers = [
-        logging.getLogger(name)
-        for name in ("transformers", "huggingface_hub", "datasets", "lightning.pytorch", "lightning.fabric")
-    ]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    # Only the bar for loading weights goes: the Hub's download bars are worth seeing.
-    hook = transformers_logging.set_tqdm_hook(lambda make, args, kw: make(*args, **kw | {"disable": True}))
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning|torchmetrics|transformers|huggingface_hub")
-            yield
-    finally:
-        transformers_logging.set_tqdm_hook(hook)
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

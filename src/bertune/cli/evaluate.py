@@ -11,7 +11,7 @@ from bertune.data.encoding import Text
 from bertune.data.rows import iter_texts
 from bertune.inference.manifest import Manifest
 from bertune.inference.predictor import load
-from bertune.inference.scores import show_scores
+from bertune.inference.score_table import score_rows
 from bertune.tasks.intervals import intervals, resample
 
 
@@ -23,7 +23,7 @@ def command(args: argparse.Namespace) -> None:
         print(json.dumps(scores | {"rows": len(records)}))
     else:
         heading, resamples = f"{len(records):,} rows", resample(task, records, task.HEADLINES)
-        show_scores(task, {heading: scores}, {heading: intervals(task, scores, len(records), resamples)})
+        terminal.table(score_rows(task, {heading: scores}, {heading: intervals(task, scores, len(records), resamples)}))
 
 
 def read_labelled(args: argparse.Namespace, manifest: Manifest) -> tuple[Iterator[Text], list[Any]]:

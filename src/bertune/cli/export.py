@@ -12,9 +12,9 @@ from bertune.inference.export import write_export
 from bertune.inference.manifest import find_model
 from bertune.inference.predictor import Predictor, load
 from bertune.inference.runtime import FILES
+from bertune.records import Record
 from bertune.runs import Run
 from bertune.storage import replacing
-from bertune.tasks.base import Record
 
 
 def command(args: argparse.Namespace) -> None:
@@ -31,12 +31,12 @@ def command(args: argparse.Namespace) -> None:
             "or accept any loss with --max-loss 100."
         )
 
-    expected = _probe(original)
+    expected = None if args.int8 else _probe(original)  # int8 is only close, so it is judged by its score alone
     with replacing(output) as draft:
         terminal.note("to ONNX" + ", in 8-bit integers" * args.int8, "Convert", style="")
         write_export(draft, network, original.encoder, original.manifest, args.int8)
         exported = load(draft)
-        if not args.int8 and not np.allclose(_probe(exported), expected, rtol=1e-3, atol=1e-3):
+        if expected is not None and not np.allclose(_probe(exported), expected, rtol=1e-3, atol=1e-3):
             raise UserError("torch converted this model wrongly: the export gives other outputs. Nothing was written.")
         if records:
             # A loss has no points to lose.

@@ -13,6 +13,7 @@ from bertune.data.encoding import TextEncoder, stock_settings
 from bertune.data.framing import Framing
 from bertune.errors import UserError
 from bertune.inference.manifest import Manifest, find_model
+from bertune.quiet import quiet_libraries
 
 SHOWN_CUT = 60
 
@@ -61,6 +62,6 @@ def _encoder(model: str) -> TextEncoder:
         return encoder
     from bertune.nn.pretrained import load_tokenizer
 
-    with terminal.quiet_libraries():
+    with quiet_libraries():
         tokenizer = load_tokenizer(found)
     return TextEncoder.like(tokenizer, stock_settings(tokenizer, 512 if tokenizer.model_max_length > 10**6 else 10**6))

@@ -32,7 +32,9 @@ def run_job(composed: Composed, sweep: Path, folder: Path, watchers: Sequence[An
     status = run.result["status"] if run.exists else None
     try:
         config = composed.config()
-        from bertune.training.fit import Order, check_same_data, fit, load_corpus
+        from bertune.training.corpus import load_corpus
+        from bertune.training.fit import Order, fit
+        from bertune.training.provenance import check_same_data
 
         if status == "finished":
             check_same_data(run, load_corpus(config))

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import pyarrow as pa
 from bertune.config import DataConfig
 from bertune.data.files import Table, read_table
 from bertune.errors import UserError, first_line
+from bertune.quiet import quiet_datasets
 
 SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
 SAMPLE = Path(__file__).parent / "sample" / "reviews.csv"
@@ -82,7 +82,7 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
         raise UserError(f"data.source={source} does not exist.")
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or it reports even a local load to the Hub
     try:
-        with _without_bars():
+        with quiet_datasets():
             loaded = datasets.load_dataset(source, config.subset)
     except Exception as error:  # a refusal from the Hub even arrives as a FileNotFoundError
         if path.exists():
@@ -102,18 +102,6 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
         for split, names in SPLITS.items()
         if (name := next((name for name in names if name in loaded), None))
     }
-
-
-@contextmanager
-def _without_bars() -> Iterator[None]:
-    """Hides "Generating train split". The bars for downloads are the Hub client's, and stay."""
-    hidden = datasets.are_progress_bars_disabled()
-    datasets.disable_progress_bars()
-    try:
-        yield
-    finally:
-        if not hidden:
-            datasets.enable_progress_bars()
 
 
 def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:

@@ -74,9 +74,9 @@ def hold_out(keys: np.ndarray, targets: np.ndarray, share: float) -> np.ndarray:
     return np.isin(keys, np.concatenate(held))
 
 
-def subset(keys: np.ndarray, targets: np.ndarray, size: int | None, seed: int) -> np.ndarray:
+def subset(keys: np.ndarray, targets: np.ndarray, size: int, seed: int) -> np.ndarray:
     """The places, in order, of `size` rows drawn at random with the classes in proportion."""
-    if size is None or size >= len(keys):
+    if size >= len(keys):
         return np.arange(len(keys))
     classes = _by_class(np.random.default_rng(seed).permutation(np.lexsort((targets, keys))), targets)
     quotas = _quotas(np.array([len(members) for members in classes]), size)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune.inference.manifest import Manifest
-from bertune.inference.scores import score_rows
+from bertune.inference.score_table import score_rows
 from bertune.storage import replacing
 
 SETTINGS = {

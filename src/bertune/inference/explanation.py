@@ -13,9 +13,9 @@ from bertune.batch import Batch
 from bertune.data.encoding import Text, TextEncoder
 from bertune.errors import UserError
 from bertune.inference.engine import TorchEngine
+from bertune.records import Record
 from bertune.sequences import Encoded
 from bertune.tasks import Task
-from bertune.tasks.base import Record
 
 STEPS = 16
 MOST_WINDOWS = 16  # of a text are explained, from its start; each costs about 30 predictions

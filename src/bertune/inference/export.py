@@ -1,9 +1,5 @@
 """Converting a model to ONNX."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -17,6 +13,7 @@ from bertune.nn.families import family_of
 from bertune.nn.int8 import quantise
 from bertune.nn.network import Network
 from bertune.nn.stock import takes_segments
+from bertune.quiet import quiet_exporter
 
 FUSED_OPSET = 23  # the first with Attention. Stock models stay below it, as torch fuses some of theirs wrongly
 PLAIN_OPSET = 20
@@ -60,13 +57,3 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
     program.save(folder / GRAPH, external_data=True)  # which the runtime maps, and so loads faster
     encoder.backend.save(str(folder / TOKENIZER))
     manifest.write(folder)
-
-
-@contextmanager
-def quiet_exporter() -> Iterator[None]:
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)

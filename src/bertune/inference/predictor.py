@@ -15,11 +15,12 @@ from bertune.data.encoding import Text, TextEncoder
 from bertune.data.rows import Rows
 from bertune.errors import UserError
 from bertune.inference.manifest import Manifest, find_model
-from bertune.inference.runtime import is_export, load_export
+from bertune.inference.runtime import GRAPH, OnnxEngine, is_export
 from bertune.inference.scoring import Engine, Scoring
-from bertune.tasks.base import Record
+from bertune.quiet import quiet_libraries
+from bertune.records import Record
 from bertune.tasks.examples import Examples, TokenList
-from bertune.terminal import Bar, quiet_libraries
+from bertune.terminal import Bar
 
 if TYPE_CHECKING:
     from bertune.inference.engine import TorchEngine
@@ -46,7 +47,8 @@ def load(
     found = find_model(os.fspath(source))
     engine: Engine
     if isinstance(found, Path) and is_export(found):
-        engine, encoder, manifest = load_export(found)
+        manifest = Manifest.read(found)
+        engine, encoder = OnnxEngine(found / GRAPH), manifest.encoder(found)
     else:
         import torch  # an export has no need of it
 
@@ -90,8 +92,7 @@ class Predictor:
 
     def scored(self, texts: Iterable[Text], labels: Sequence[Any]) -> list[Record]:
         """Each row's answer, with its label."""
-        answers = self.answers(texts, len(labels), labels)
-        return [{"label": label} | answer for label, answer in zip(labels, answers, strict=True)]
+        return list(self.answers(texts, len(labels), labels))
 
     def answers(
         self, texts: Iterable[Text], count: int, labels: Iterable[Any] | None = None, explain: bool = False

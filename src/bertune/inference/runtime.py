@@ -3,23 +3,16 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
-from bertune.inference.manifest import MANIFEST, TOKENIZER, Manifest
+from bertune.inference.manifest import MANIFEST, TOKENIZER
 from bertune.sequences import Encoded
 
 GRAPH = "model.onnx"
 FILES = {GRAPH, f"{GRAPH}.data", TOKENIZER, MANIFEST}
 OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` before them
-
-
-def _runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers, from its import on
-    return require("onnxruntime", "onnx")
 
 
 def _allowed_threads() -> int:
@@ -34,12 +27,18 @@ class OnnxEngine:
     pass_tokens, pads = 512, True
 
     def __init__(self, graph: Path) -> None:
-        runtime, self.workers = _runtime(), _allowed_threads()
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers, from its import on
+        runtime, self.workers = require("onnxruntime", "onnx"), _allowed_threads()
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 3, 1
         slower = ["SkipLayerNormFusion", "BiasGeluFusion"]  # than the operators that they would join
-        self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
+        try:
+            self._session = runtime.InferenceSession(
+                graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower
+            )
+        except Exception as error:  # the library has no base class for its errors
+            raise UserError(f"{graph.parent} is damaged: {first_line(error)}") from error
         self._inputs = [entry.name for entry in self._session.get_inputs()]
 
     def rounds(self, tokens: int) -> bool:
@@ -58,13 +57,3 @@ class OnnxEngine:
 
 def is_export(folder: Path) -> bool:
     return (folder / GRAPH).is_file()
-
-
-def load_export(folder: Path) -> tuple[OnnxEngine, TextEncoder, Manifest]:
-    manifest = Manifest.read(folder)
-    _runtime()
-    try:
-        engine = OnnxEngine(folder / GRAPH)
-    except Exception as error:  # the library has no base class for its errors
-        raise UserError(f"{folder} is damaged: {first_line(error)}") from error
-    return engine, manifest.encoder(folder), manifest

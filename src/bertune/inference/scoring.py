@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from bertune.data.encoding import Text
+from bertune.records import Record
 from bertune.sequences import Encoded, group_by_length
-from bertune.tasks.base import Piece, Record
+from bertune.tasks.base import Piece
 from bertune.tasks.examples import Examples
 from bertune.terminal import Bar
 
@@ -63,7 +64,10 @@ class Scoring:
         bar.advance(begun, effort=self.examples.lengths[batch].sum() / self.tokens * len(self.examples.tokens))
 
     def answers(self, texts: Iterable[Text]) -> list[Record]:
-        """One for each row. Close calls are redone in full precision, so that rounding decides none of them."""
+        """One for each row, with its `label` if it has one.
+
+        Close calls are redone in full precision, so that rounding decides none of them.
+        """
         texts = list(texts)
         answers = [self._answer(row, text) for row, text in enumerate(texts)]
         if self._rounded:
@@ -79,4 +83,5 @@ class Scoring:
     def _answer(self, row: int, text: Text) -> Record:
         examples = self.examples
         pieces = [piece for example in examples.of_row(row) for piece in self.pieces[example]]
-        return examples.task.answer(text, examples.tokens[row], pieces, examples.encoder)
+        answer = examples.task.answer(text, examples.tokens[row], pieces, examples.encoder)
+        return answer if examples.labels is None else {"label": examples.labels[row]} | answer

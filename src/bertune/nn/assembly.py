@@ -5,9 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from bertune.config import Blueprint, HeadConfig, ModelConfig
+from bertune.blueprint import Blueprint
+from bertune.config import HeadConfig, ModelConfig
 from bertune.errors import UserError
-from bertune.nn.heads import LINEAR_HEADS, ContestHead, Head, MaskedHead, build_head
+from bertune.nn.heads import LINEAR_HEADS, ContestHead, Head, LinearHead, MaskedHead, build_head
 from bertune.nn.network import Network, output_layer, task_modules
 from bertune.nn.pooled import PooledNetwork, is_pass_through
 from bertune.nn.pretrained import Pretrained
@@ -45,7 +46,7 @@ def start_network(pretrained: Pretrained, blueprint: Blueprint, settings: ModelC
     if blueprint.head in _TOKENWISE:
         if blueprint.classes:
             name, output = output_layer(model)
-            model.set_submodule(name, LINEAR_HEADS["softmax"](output.in_features, blueprint.classes).linear)
+            model.set_submodule(name, LinearHead(output.in_features, blueprint.classes).linear)
         network = _TOKENWISE[blueprint.head](model, **blueprint.options)
     else:
         kind = head._target_ or LINEAR_HEADS["bce" if head.name == "bce" else blueprint.head]

@@ -37,7 +37,7 @@ class Head(nn.Module):
 
 
 class LinearHead(Head):
-    """A head that a stock output layer can hold."""
+    """A head that a stock output layer can hold. As it is, it has one logit a class, and cross-entropy."""
 
     PROBLEM_TYPE: str | None = "single_label_classification"  # tells the stock pipeline which activation to apply
 
@@ -53,10 +53,6 @@ class LinearHead(Head):
     def as_stock(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of the stock output layer that gives this head's answers."""
         return self.linear.weight, self.linear.bias
-
-
-class SoftmaxHead(LinearHead):
-    """One logit a class, and cross-entropy."""
 
 
 class BceHead(LinearHead):
@@ -159,7 +155,7 @@ class MaskedHead(Head):
 
 
 LINEAR_HEADS: dict[str, type[LinearHead]] = {
-    "softmax": SoftmaxHead,
+    "softmax": LinearHead,
     "bce": BceHead,
     "multilabel": MultilabelHead,
     "regression": RegressionHead,

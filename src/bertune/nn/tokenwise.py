@@ -60,8 +60,6 @@ class MaskedNetwork(TokenNetwork):
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
         logits, *others = above_encoder(self.model)(inputs_embeds=self.padded_states(inputs)).to_tuple()
-        return (
-            torch.cat([logits, others[0][:, None].expand(-1, logits.shape[1], -1)], -1)
-            if self.next_sentence
-            else logits
-        )
+        if not self.next_sentence:
+            return logits
+        return torch.cat([logits, others[0][:, None].expand(-1, logits.shape[1], -1)], -1)

@@ -153,9 +153,7 @@ def _league(jobs: list[Job], ranking: Ranking) -> League:
     sign = task_of(jobs[0].result).METRICS[monitor].sign
     alike = defaultdict(list)
     for job in sorted(jobs, key=lambda job: (-sign * job.score, job.loss)):
-        alike[identity(job.result["config"], ["seed"]), job.result["data"]["fingerprint"] * _whole_data(job)].append(
-            job
-        )
+        alike[_apart_from_seed(job)].append(job)
     groups = [Group(members, ranking.settings(members[0])) for members in alike.values()]
     groups.sort(key=lambda group: (-sign * round(group.mean, 9), np.mean([job.loss for job in group.jobs])))
 
@@ -166,6 +164,7 @@ def _league(jobs: list[Job], ranking: Ranking) -> League:
     return League(groups, monitor, sign)
 
 
-def _whole_data(job: Job) -> bool:
+def _apart_from_seed(job: Job) -> tuple[str, str | None]:
     """With a limit, the seed draws the training rows, and their fingerprint says nothing about the source."""
-    return job.result["config"]["data"]["limit_train"] is None
+    config, data = job.result["config"], job.result["data"]
+    return identity(config, ["seed"]), None if config["data"]["limit_train"] else data["fingerprint"]

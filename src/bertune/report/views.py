@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from bertune.records import Record
 from bertune.report.charts import Axis, Chart, Series
-from bertune.tasks.base import Record, Task
+from bertune.tasks.base import Task
 from bertune.tasks.maths import f1
 
 MATRIX_CLASSES, LISTED_CLASSES, SCATTERED_ROWS = 16, 100, 2000

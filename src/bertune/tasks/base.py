@@ -8,17 +8,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import Config, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.labels import tidy
 from bertune.data.rows import Rows
 from bertune.errors import UserError
+from bertune.records import Record
 from bertune.sequences import Encoded
-
-# Plain data. An answer has a `prediction`; a scored record also has the row's texts and its `label`.
-Record = dict[str, Any]
 
 
 class Example(NamedTuple):

@@ -7,15 +7,17 @@ from typing import Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import Config, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.labels import class_names
 from bertune.data.rows import Rows
 from bertune.errors import UserError
+from bertune.records import Record
 from bertune.sequences import Encoded
-from bertune.tasks.base import Example, Piece, Record, Task
+from bertune.tasks.base import Example, Piece, Task
 from bertune.tasks.classification import Classification
 from bertune.tasks.maths import softmax
 

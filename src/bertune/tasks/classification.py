@@ -8,12 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, Config, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import Config, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.labels import class_names, count_classes, index_notes, namer
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
-from bertune.tasks.base import Metric, Piece, Record, Task
+from bertune.records import Record
+from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.calibration import fit_temperature
 from bertune.tasks.maths import log, pooled, softmax
 

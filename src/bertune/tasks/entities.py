@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from bertune.tasks.base import Record
+from bertune.records import Record
 
 
 def entity(text: str, label: str, start: int, end: int) -> Record:

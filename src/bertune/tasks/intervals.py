@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bertune.tasks.base import Record, Task
+from bertune.records import Record
+from bertune.tasks.base import Task
 
 RESAMPLES = 500
 

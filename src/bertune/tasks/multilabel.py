@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import LABEL_NAMES, name_rank
 from bertune.data.labels import class_names, index_notes, namer, tidy
 from bertune.data.rows import Rows
 from bertune.errors import UserError
-from bertune.tasks.base import Metric, Piece, Record, Task
+from bertune.records import Record
+from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.maths import log, logit, pooled
 
 SEPARATORS = "|;,"  # the first that occurs in the training labels is the one, so names may hold the later ones
@@ -123,9 +125,8 @@ class Multilabel(Task):
         import torch
 
         probabilities = np.array([list(record["probabilities"].values()) for record in records])
-        return torch.from_numpy(probabilities), torch.from_numpy(
-            np.array([self.target(r["label"]) for r in records], bool)
-        )
+        true = np.array([self.target(record["label"]) for record in records], bool)
+        return torch.from_numpy(probabilities), torch.from_numpy(true)
 
     def measures(self) -> dict[str, Callable[..., Any]]:
         from torchmetrics.functional.classification import multilabel_f1_score

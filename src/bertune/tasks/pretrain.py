@@ -7,13 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import NO_SPANS, Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.rows import Rows
+from bertune.records import Record
 from bertune.sequences import Encoded
-from bertune.tasks.base import Example, Metric, Piece, Record, Task
+from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.masking import chosen_count, corrupt, mask_token, sentence_pair
 
 CANDIDATES = 5  # shown for each [MASK]

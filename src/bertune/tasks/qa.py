@@ -9,15 +9,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import fold
 from bertune.data.labels import tidy, unpack
 from bertune.data.rows import Rows, objects
 from bertune.errors import UserError
+from bertune.records import Record
 from bertune.sequences import Encoded
-from bertune.tasks.base import Example, Metric, Piece, Record, Task
+from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.maths import f1, softmax
 
 MAX_ANSWER_TOKENS = 30
@@ -157,9 +159,8 @@ class QuestionAnswering(Task):
         return (1 - self.grade(record)) * record["score"]
 
     def show(self, value: str | list[Record]) -> str:
-        return (
-            value if isinstance(value, str) else " / ".join(dict.fromkeys(one["text"] for one in value))
-        ) or "no answer"
+        text = value if isinstance(value, str) else " / ".join(dict.fromkeys(one["text"] for one in value))
+        return text or "no answer"
 
     def confidence(self, answer: Record) -> float | None:
         return answer["score"]

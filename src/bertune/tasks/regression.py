@@ -8,13 +8,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config import Blueprint, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
 from bertune.data.rows import Rows
 from bertune.errors import UserError
-from bertune.tasks.base import Metric, Piece, Record, Task
+from bertune.records import Record
+from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.maths import pooled
 
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could be either, and is refused

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from bertune.config import Blueprint, FileOptions, TaskOptions
+from bertune.blueprint import Blueprint
+from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import name_rank
@@ -16,8 +17,9 @@ from bertune.data.framing import Windows
 from bertune.data.labels import namer, unpack
 from bertune.data.rows import Rows, Words
 from bertune.errors import UserError
+from bertune.records import Record
 from bertune.sequences import Encoded
-from bertune.tasks.base import Example, Metric, Piece, Record, Task
+from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.entities import entity, from_spans, runs
 from bertune.tasks.maths import f1
 
@@ -60,9 +62,9 @@ class Tagging(Task):
         found = choose_columns(table, options, need, _text_rank, _label_rank)
         spans = found.label and not _is_flat_list(table.cells[found.label].type)
         # Spans count the characters of the text as it was written, and not of its words joined up again.
-        return (
-            replace(found, text="text") if spans and not options.text and "text" in table.cells.column_names else found
-        )
+        if spans and not options.text and "text" in table.cells.column_names:
+            return replace(found, text="text")
+        return found
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
@@ -133,10 +135,8 @@ class Tagging(Task):
             has_token = np.ones(len(words), bool)
         tags, scores = ["O"] * len(words), np.ones(len(words))
         for word in np.flatnonzero(has_token):
-            tags[word], scores[word] = (
-                self.labels[probabilities[firsts[word]].argmax()],
-                probabilities[firsts[word]].max(),
-            )
+            own = probabilities[firsts[word]]
+            tags[word], scores[word] = self.labels[own.argmax()], own.max()
 
         entities = []
         for name, first, last in runs(tags):

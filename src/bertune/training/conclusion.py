@@ -9,10 +9,10 @@ from bertune.errors import UserError
 from bertune.inference.card import write_card
 from bertune.inference.predictor import Predictor, load
 from bertune.inference.scoring import Scoring
+from bertune.records import Record
 from bertune.report import write_report
 from bertune.runs import Run
 from bertune.storage import write_json
-from bertune.tasks.base import Record
 from bertune.tasks.intervals import intervals, resample
 from bertune.training.corpus import Corpus
 from bertune.training.datamodule import examples_of
@@ -38,9 +38,8 @@ def _record_scores(
     run: Run, name: str, corpus: Corpus, records: list[Record], scores: dict[str, float]
 ) -> dict[str, list[float]]:
     result, task = run.result, corpus.task
-    resamples = resample(
-        task, records, [one for one in dict.fromkeys([*task.HEADLINES, result["monitor"]]) if one in scores]
-    )
+    wanted = dict.fromkeys([*task.HEADLINES, result["monitor"]])
+    resamples = resample(task, records, [metric for metric in wanted if metric in scores])
     run.update(
         metrics=result["metrics"] | {name: scores},
         intervals=result.get("intervals", {}) | {name: intervals(task, scores, len(records), resamples)},
@@ -54,8 +53,6 @@ def _score_test(run: Run, corpus: Corpus, predictor: Predictor) -> None:
     with closing(terminal.Bar("Test", len(split))) as bar:
         scoring.run_all(bar)
     records = scoring.answers(split.texts())
-    if split.labels is not None:
-        records = [{"label": label} | answer for label, answer in zip(split.labels, records, strict=True)]
     write_predictions(run, "test", corpus, examples, records)
     if split.labels is not None:
         _record_scores(run, "test", corpus, records, corpus.task.score(records))
@@ -69,8 +66,7 @@ def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, lis
             explained[record["row"]] = predictor.explain(task.text_of(record), record)
         except UserError:  # not every task and head can be explained, and the report can do without
             break
-        if (
-            tokens := tokens + (predictor.encoder.settings.max_length if record["cut"] else record["length"])
-        ) > EXPLAINED_TOKENS:
+        tokens += predictor.encoder.settings.max_length if record["cut"] else record["length"]
+        if tokens > EXPLAINED_TOKENS:
             break
     return explained

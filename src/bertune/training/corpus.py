@@ -105,10 +105,8 @@ def _without_later_validation(
         raise UserError(f"{error} Pretraining needs it to leave out what fine-tuning will validate on.") from error
     if rows.labels is None:
         return split, notes
-    keys, classes = (
-        rows.keys[rows.usable],
-        np.unique([one.casefold() for one in rows.usable_labels], return_inverse=True)[1],
-    )
+    keys = rows.keys[rows.usable]
+    _, classes = np.unique([one.casefold() for one in rows.usable_labels], return_inverse=True)
     held = hold_out(keys, classes, data.validation_size) | hold_out(keys, classes * 0, data.validation_size)
     left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
     note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."
@@ -116,9 +114,8 @@ def _without_later_validation(
 
 
 def _limit(split: Split, name: str, task: Task, config: Config) -> Split:
-    size, seed = (
-        (config.data.limit_train, config.seed) if name == "train" else (config.data.limit_eval, EVAL_SUBSET_SEED)
-    )
+    size = config.data.limit_train if name == "train" else config.data.limit_eval
+    seed = config.seed if name == "train" else EVAL_SUBSET_SEED
     return split if size is None else split.select(subset(split.keys, _strata(split, task), size, seed))
 
 

@@ -4,8 +4,8 @@ import os
 import pickle
 import sys
 
-from bertune import terminal
 from bertune.errors import Interrupted, UserError
+from bertune.quiet import quiet_libraries
 from bertune.training import loop
 from bertune.training.preparation import prepare
 from bertune.training.processes import READY
@@ -14,7 +14,7 @@ from bertune.training.stopping import StopRequests
 
 def main() -> None:
     config, callbacks = pickle.load(sys.stdin.buffer)
-    with terminal.quiet_libraries():
+    with quiet_libraries():
         job = prepare(config)
         os.write(1, READY)
         os.dup2(2, 1)  # nobody reads the pipe from here on

@@ -12,7 +12,7 @@ from bertune.batch import Batch
 from bertune.errors import diverged
 from bertune.inference.engine import TorchEngine
 from bertune.inference.scoring import Scoring
-from bertune.tasks.base import Record
+from bertune.records import Record
 from bertune.training.optimizer import Schedule, build_optimizer, clip_in_step
 from bertune.training.preparation import Prepared
 from bertune.training.team import gather
@@ -123,10 +123,7 @@ class FineTuning(LightningModule):
             self.scoring.pieces |= pieces
         if not all(np.isfinite(piece.outputs).all() for pieces in self.scoring.pieces.values() for piece in pieces):
             raise diverged(self.global_step)
-        split = self.corpus.splits["validation"]
-        assert split.labels is not None
-        answers = self.scoring.answers(split.texts())
-        self.records = [{"label": label} | answer for label, answer in zip(split.labels, answers, strict=True)]
+        self.records = self.scoring.answers(self.corpus.splits["validation"].texts())
         self.metrics = self.task.score(self.records)
         self.log_dict({f"validation/{name}": value for name, value in self.metrics.items()}, logger=False)
 

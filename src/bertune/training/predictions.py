@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from bertune.records import write_records
+from bertune.records import Record, write_records
 from bertune.runs import Run
-from bertune.tasks.base import Record
 from bertune.tasks.examples import Examples
 from bertune.training.corpus import Corpus
 

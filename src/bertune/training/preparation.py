@@ -38,10 +38,8 @@ def prepare(config: Config) -> Prepared:
     pretrained = load_pretrained(config.model.name, blueprint.stock_class, config.model.pretrained)
     network = start_network(pretrained, blueprint, config.model, config.head)
     text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.max_length, config.data.truncation)
-    encoder, texts = (
-        TextEncoder.like(pretrained.tokenizer, text),
-        min(2, len(corpus.columns.texts) + config.data.next_sentence),
-    )
+    encoder = TextEncoder.like(pretrained.tokenizer, text)
+    texts = min(2, len(corpus.columns.texts) + config.data.next_sentence)  # in one sequence
     _check_lengths(config, network, shortest=encoder.templates[texts].specials + texts)
 
     data = TextData(corpus, encoder, config)
@@ -64,10 +62,8 @@ def prepare(config: Config) -> Prepared:
 
 def _choose_monitor(config: Config, corpus: Corpus) -> str:
     task = corpus.task
-    monitor, allowed = (
-        config.monitor or task.default_monitor(config),
-        [name for name, one in task.METRICS.items() if one.sign],
-    )
+    monitor = config.monitor or task.default_monitor(config)
+    allowed = [name for name, one in task.METRICS.items() if one.sign]
     if monitor not in allowed:
         raise UserError(f"monitor={monitor} is not allowed: for {task.NAME} it must be one of {', '.join(allowed)}.")
     if monitor == "auroc" and len(set(task.strata(corpus.splits["validation"].labels))) == 1:

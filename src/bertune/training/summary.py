@@ -3,7 +3,7 @@
 from bertune import terminal
 from bertune.config import Config
 from bertune.data.rows import describe_columns
-from bertune.inference.scores import show_scores
+from bertune.inference.score_table import score_rows
 from bertune.runs import Run
 from bertune.tasks import task_of
 from bertune.training.preparation import Prepared
@@ -50,7 +50,7 @@ def show_schedule(config: Config, steps: int, per_epoch: int) -> None:
 def show_result(run: Run) -> None:
     result = run.result
     terminal.say()
-    show_scores(task_of(result), result["metrics"], result.get("intervals", {}))
+    terminal.table(score_rows(task_of(result), result["metrics"], result.get("intervals", {})))
     terminal.say()
     for warning in result["warnings"]:
         terminal.note(warning, "Warning")

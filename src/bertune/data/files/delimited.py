@@ -7,8 +7,8 @@ from typing import NamedTuple
 from bertune.config import FileOptions
 from bertune.data.files.clues import is_sentence, is_usual_name
 from bertune.data.files.decoding import TextFile
+from bertune.data.files.dialect import NO_DELIMITER, Dialect, learn_dialect, records
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, profiles, read_grid, usual_width
-from bertune.data.files.records import NO_DELIMITER, Dialect, learn_dialect, records
 from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Table, setting
 from bertune.errors import UserError
 

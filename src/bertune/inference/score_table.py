@@ -1,8 +1,7 @@
-"""Showing scores with their uncertainty."""
+"""Scores with their uncertainty, as a table for the terminal or a model card."""
 
 from collections.abc import Mapping, Sequence
 
-from bertune import terminal
 from bertune.tasks import Task
 
 
@@ -17,9 +16,3 @@ def score_rows(
         if all(bounds := [intervals.get(split, {}).get(name) for split in metrics]):
             lines.append(["  95% interval", *("{:.3f} to {:.3f}".format(*ends) for ends in bounds if ends)])
     return lines
-
-
-def show_scores(
-    task: Task, metrics: Mapping[str, Mapping[str, float]], intervals: Mapping[str, Mapping[str, Sequence[float]]]
-) -> None:
-    terminal.table(score_rows(task, metrics, intervals))

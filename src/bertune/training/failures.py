@@ -1,0 +1,56 @@
+"""What is recorded, and what the user is told, when a run does not finish."""
+
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from safetensors import SafetensorError
+
+from bertune import terminal
+from bertune.errors import Interrupted, Pruned, UserError, first_line
+from bertune.runs import Run
+
+
+@contextmanager
+def recording_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except Pruned:
+        run.update(status="pruned")
+        for folder in (run.checkpoint.parent, run.model):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    except Interrupted:
+        run.update(status="interrupted")
+        if not run.result.get("sweep"):
+            terminal.note(f"To continue: {_resume_command(run)}", "Stopped")
+        raise
+    except Exception as error:
+        with suppress(OSError):  # the disk may be what failed
+            run.update(status="failed", error=first_line(error))
+        raise
+
+
+@contextmanager
+def advising(run: Run) -> Iterator[None]:
+    """Explain a lack of memory or disk. Libraries wrap these in their own errors, so go by the text."""
+    try:
+        yield
+    except (OSError, RuntimeError, MemoryError, SafetensorError) as error:
+        text = f"{error!r} {error.__context__!r}".lower()
+        if any(sign in text for sign in ("no space left", "quota exceeded", "file too large")):
+            after = (
+                f"what was saved before is whole. Then: {_resume_command(run)}" if run.exists else "then start again."
+            )
+            raise UserError(f"The disk is full. Free some space; {after}") from error
+        if any(sign in text for sign in ("out of memory", "allocate memory", "memoryerror")):
+            raise UserError(
+                "Out of memory. Halve data.batch_size and double trainer.accumulate_grad_batches for the same "
+                "result in less memory, or lower data.max_length, or freeze layers with model.freeze."
+            ) from error
+        raise
+
+
+def _resume_command(run: Run) -> str:
+    return f"bertune resume {shlex.quote(run.short_path)}"
