@@ -65,6 +65,8 @@ def test_the_reference_recipes():
         ("model.freeze=3", "more than the model's 2 layers"),
         ("model.name=./nowhere", "no such folder"),
         ("head._target_=toys.Missing", "Cannot build the head toys.Missing"),
+        ("data.subset=emotion", "give only one"),
+        ("search=default", "bertune tune"),
         ("monitor=speed", "one of accuracy,"),
         ("budget=20", "a time such as"),
         ("trainer.precision=bf16-true", "trainer.precision=bf16-true is not allowed"),
@@ -170,3 +172,12 @@ def test_help_and_check_import_no_torch(toy_files):
     for arguments in (["--help"], ["train", "--help"], ["check", toy_files["train"]]):
         done = subprocess.run([sys.executable, "-X", "importtime", "-c", script, *arguments], capture_output=True)
         assert (done.returncode, b" bertune.errors" in done.stderr, b" torch" in done.stderr) == (0, True, False)
+
+
+@pytest.mark.parametrize("label", ["null", "target"])
+def test_a_test_file_without_the_label_column_is_not_scored_against_another(train, tmp_path, label):
+    rows = [(n % 2, text, int(y == "positive")) for n, (text, y) in enumerate(toy_rows(40))]
+    file = write_csv(tmp_path / "train.csv", rows, ("verified", "text", "target"))
+    test = write_csv(tmp_path / "test.csv", [row[:2] for row in rows], ("verified", "text"))
+    run = train(f"data.train={file}", "data.validation=null", f"data.test={test}", f"data.label={label}")
+    assert (list(run.result["metrics"]), len(run.predictions("test"))) == (["validation"], 40)

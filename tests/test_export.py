@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 import bertune
 from bertune.nn import int8
+from task_toys import write_task
 from toys import rounded, toy_rows, weights_of
 
 TEXTS = [text for text, _ in toy_rows(19, seed=19)]
@@ -53,6 +54,13 @@ def test_a_model_damaged_since_its_run_is_refused(cli, trained):
     weights["classifier.weight"] = -weights["classifier.weight"]
     save_file(weights, shutil.copytree(trained.path, Path("run")) / "model" / "model.safetensors")
     assert "The export loses" in cli("export", "run", "--output", "onnx")[2]
+
+
+def test_a_shift_that_no_correlation_sees_is_refused(cli, train, tmp_path):
+    run = train(*write_task("regression", tmp_path)[1], "trainer.max_epochs=10")
+    weights = weights_of(run)
+    save_file(weights | {"classifier.bias": weights["classifier.bias"] + 50}, run.model / "model.safetensors")
+    assert "The export loses" in cli("export", run.path, "--output", "onnx")[2]
 
 
 def test_int8_needs_rows_to_check_on_and_no_other_file_is_replaced(cli, trained, toy_files):

@@ -217,6 +217,15 @@ def test_a_workbook(tmp_path):
         read_table(save_workbook(tmp_path / "b.xlsx", train=data, test=data), FileOptions())
 
 
+def test_a_folder_of_documents_has_no_labels(tmp_path):
+    (tmp_path / "b.txt").write_text("second\ntext\n")
+    (tmp_path / "a.md").write_text("first")
+    assert rows(read_table(tmp_path, FileOptions())) == [["a.md", "first"], ["b.txt", "second\ntext"]]
+    (tmp_path / "table.csv").write_text(CLEAN)
+    with pytest.raises(UserError, match="For a table, name its file"):
+        read_table(tmp_path, FileOptions())
+
+
 def test_class_folders(tmp_path):
     files = {"pos/b.txt": "café\r\nau lait\r\n", "pos/a.txt": "", "pos/.hidden": "x", "neg/c.txt": "bad"}
     for name, text in (files | {"unsup/d.txt": "other", "urls.txt": "loose"}).items():

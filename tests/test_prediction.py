@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ import bertune
 from bertune.inference import engine, predictor
 from bertune.tasks.calibration import fit_temperature
 from test_saved_model import stock_probabilities
-from toys import json_lines, rounded, toy_rows, write_csv
+from toys import json_lines, rounded, toy_rows, write_csv, write_json_lines
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,26 @@ def test_a_file_streams_in_order_with_its_types_and_appears_only_whole(cli, trai
     monkeypatch.setattr(predictor.Scoring, "answers", lambda *given: answers(*given) if next(calls) else sys.exit(9))
     assert cli("predict", trained.path, "--input", "in.parquet", "--output", "half.csv")[0] == 9
     assert sorted(file.name for file in Path().iterdir()) == ["in.parquet", "out.parquet"]
+
+
+def test_json_rows_come_out_as_they_went_in(cli, trained, monkeypatch):
+    rows = [{"id": 1, "text": "good \ud83d", "meta": {"a": 1}}, {"id": "b2", "text": "bad", "meta": {"b": 2.0}, "n": 3}]
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BytesIO(write_json_lines(Path("in.jsonl"), rows).read_bytes()))
+    )
+    for source in (["--input", "in.jsonl"], []):
+        records = json_lines(cli("predict", trained.path, *source)[1])
+        assert [dict(list(record.items())[:-2]) for record in records] == rows
+
+
+def test_sigterm_leaves_no_half_written_file(trained, tmp_path):
+    file = write_csv(tmp_path / "in.csv", toy_rows(100) * 2000)
+    command = [Path(sys.executable).with_name("bertune"), "predict", trained.path, "--input", file, "--output", "a.csv"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        while not any(tmp_path.glob(".*.partial")) and process.poll() is None:
+            time.sleep(0.02)
+        process.terminate()
+    assert (process.returncode, list(tmp_path.iterdir())) == (143, [file])
 
 
 def test_prediction_imports_neither_lightning_nor_hydra(trained, toy_files):

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 import torch
 
-from bertune.report.ranking import find_jobs, rank
+from bertune.report.jobs import find_jobs
+from bertune.report.ranking import rank
 from bertune.runs import Run
 from bertune.tasks import Classification
 from bertune.tasks.intervals import resample

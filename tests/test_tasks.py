@@ -82,6 +82,43 @@ def test_sets_of_labels_are_read_however_they_are_written(train, tmp_path, cell)
     assert [record["label"] for record in run.predictions("validation")] == [["a", "b"]] * 4
 
 
+def test_a_list_of_labels_outranks_columns_of_flags(cli, tmp_path):
+    rows = [
+        (text, n % 2, n % 3 == 0, ['["caf\\u00e9"]', "['a' 'b']"][n % 2]) for n, (text, _) in enumerate(toy_rows(20))
+    ]
+    file = write_csv(tmp_path / "films.csv", rows, ("overview", "adult", "video", "categories"))
+    report = json.loads(cli("check", file, "--task", "multilabel", "--json")[1])
+    assert report["labels"] == {"a": 10, "b": 10, "café": 10}
+
+
+def test_spearman_holds_for_a_large_split_full_of_ties():
+    rng = np.random.default_rng(0)
+    true = rng.choice([1.0, 5.0, 5.0], 100_000)
+    predicted = true + rng.normal(0, 3, len(true))
+    records = [{"label": a, "prediction": b} for a, b in zip(true, predicted, strict=True)]
+    assert TASK_TYPES["regression"]().score(records)["spearman"] == pytest.approx(
+        stats.spearmanr(true, predicted)[0], abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(("up", "down"), [(1, 0), ("1.0", "0.0"), ("TRUE", "False"), ("x", "")])
+def test_a_column_for_each_label_is_the_same_as_a_list(cli, train, tmp_path, up, down):
+    sets = [["rude", "spam"], ["spam"], [], ["rude"]] * 3
+    flags = [[up if name in labels else down for name in ("rude", "spam")] for labels in sets]
+    rows = [(n, text, *row) for n, ((text, _), row) in enumerate(zip(toy_rows(12), flags, strict=True))]
+    file = write_csv(tmp_path / "wide.csv", rows, ("id", "comment_text", "rude", "spam"))
+    run = train("task=multilabel", f"data.train={file}", f"data.validation={file}", "data.test=null")
+    assert [record["label"] for record in run.predictions("validation")] == sets
+
+    def evaluate(rows, *names):
+        return cli("evaluate", run.path, "--json", "--input", write_csv(file, rows, ("id", "comment_text", *names)))
+
+    scores = json.loads(evaluate([(*row[:2], up, row[3], row[2]) for row in rows], "paid", "Spam", "Rude")[1])
+    assert scores == pytest.approx(run.result["metrics"]["validation"] | {"rows": 12}, abs=1e-5)
+    assert "no column for the label 'spam'" in evaluate(rows, "rude", "paid")[2]
+    assert "row 14: the label 'spam' is '2'" in evaluate([*rows, (12, "a dull plot", up, 2)], "rude", "spam")[2]
+
+
 def test_tags_on_words_and_spans_of_characters_are_the_same_labels(train, tmp_path):
     text, spans = "the actor was music scene", [(4, 9, "PER"), (14, 25, "WORK")]
     (iob1 := tmp_path / "iob1.conll").write_text(

@@ -85,6 +85,8 @@ class HeadConfig:
         _one_of("head.pooling", self.pooling, ("pooler", "cls"))
         _one_of("head.class_weights", self.class_weights or "null", ("null", "balanced"))
         _require(0 <= (self.dropout or 0) < 1, "head.dropout", self.dropout, "from 0 to below 1")
+        if self._target_ and self.name == "bce":
+            raise UserError("head=bce and head._target_ both choose the head: give only one.")
 
 
 @dataclass
@@ -131,6 +133,8 @@ class DataConfig(FileOptions, TaskOptions):
         _require(0 < self.validation_size < 1, "data.validation_size", self.validation_size, "between 0 and 1")
         if self.name != "file" and (self.train or self.validation or self.test):
             raise UserError("data.train, data.validation and data.test name your own files: add data=file.")
+        if self.train and self.subset:
+            raise UserError("data.subset picks a part of a Hub data set, and data.train names a file: give only one.")
         if self.name == "sample" and self.source:
             raise UserError(
                 "Say what data.source holds: add data=file, or data=imdb, sst2 or sst5 for a copy of those."

@@ -1,4 +1,4 @@
-"""The exceptions that reach users as a message instead of a traceback."""
+"""The exceptions that reach users as a message instead of a traceback, and the phrases that messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -36,6 +36,10 @@ def require(module: str, extra: str) -> Any:
         raise UserError(
             f'This needs {module} ({error}). In bertune\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def counted(number: float, noun: str, plural: str | None = None) -> str:
+    return f"{number:,.10g} {noun if number == 1 else plural or noun + 's'}"
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -4,6 +4,8 @@ import platform
 
 import torch
 
+from bertune.errors import counted
+
 AUTOCAST_TYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
@@ -24,8 +26,7 @@ def describe_device(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     if device.type == "cpu":
         name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-        threads = torch.get_num_threads()
-        return f"{name}, {threads} thread{'s' * (threads > 1)}"
+        return f"{name}, {counted(torch.get_num_threads(), 'thread')}"
     return device.type
 
 

@@ -15,6 +15,8 @@ from bertune.storage import replacing
 Record = dict[str, Any]
 SUFFIXES = (".jsonl", ".csv", ".parquet")
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+|%)?", re.IGNORECASE)
+# Many readers split lines at these, terminals obey some, and UTF-8 cannot spell half a surrogate pair.
+_ESCAPED = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def write_json_lines(records: Iterable[Record], file: TextIO | None = None) -> None:
@@ -22,8 +24,7 @@ def write_json_lines(records: Iterable[Record], file: TextIO | None = None) -> N
         line = json.dumps(record, ensure_ascii=False, default=str)
         if "NaN" in line or "Infinity" in line:  # JSON has no such numbers
             line = json.dumps(json.loads(line, parse_constant=lambda _: None), ensure_ascii=False)
-        # JSON allows these raw, but many readers split lines at them and terminals obey some.
-        print(re.sub(r"[\x7f-\x9f\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line), file=file)
+        print(_ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", line), file=file)
 
 
 def write_csv(records: Iterable[Record], file: TextIO) -> None:

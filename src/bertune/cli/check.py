@@ -12,6 +12,7 @@ from bertune import terminal
 from bertune.cli.options import file_options
 from bertune.data.files import read_table
 from bertune.data.rows import Rows, iter_texts, list_rows
+from bertune.errors import counted
 from bertune.tasks import TASK_TYPES, Task
 
 SHOWN_CLASSES = 20
@@ -57,7 +58,7 @@ def describe(kind: type[Task], rows: Rows) -> dict[str, Any]:
 
 
 def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
-    terminal.say("File", f"{origin}: {report['rows']:,} rows; {report['form']}")
+    terminal.say("File", f"{origin}: {counted(report['rows'], 'row')}; {report['form']}")
     terminal.say("Columns", ", ".join(report["columns"]))
     terminal.say("Text", " and ".join(repr(report[role]) for role in ("text", "text_pair") if report[role]))
     if report["choices"]:
@@ -66,16 +67,17 @@ def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
     for lack, numbers in report["left_out"].items():
         if numbers:
             terminal.say("Left out", f"{len(numbers):,} with a {lack.replace('_', ' ')} ({list_rows(numbers)})")
-    terminal.say("Repeats", f"{report['duplicates']:,} rows repeat an earlier text")
+    terminal.say("Repeats", counted(report["duplicates"], "row repeats", "rows repeat") + " an earlier text")
     if conflicts := report["conflicts"]:
-        terminal.say("Conflicts", f"{len(conflicts):,} texts have several labels (first: {list_rows(conflicts[0])})")
+        texts = counted(len(conflicts), "text has", "texts have")
+        terminal.say("Conflicts", f"{texts} several labels (first: {list_rows(conflicts[0])})")
     if not labelled:
         return
     if report["label"] is None:
         terminal.say("Label", "none found: the file can be predicted on. To train on it, name one with --label.")
         return
     counts, total = report["labels"], sum(report["labels"].values())
-    terminal.say("Label", repr(report["label"]) + f", with {len(counts):,} classes" * bool(counts))
+    terminal.say("Label", repr(report["label"]) + f", with {counted(len(counts), 'class', 'classes')}" * bool(counts))
     if not counts:
         return
     shown = sorted(counts, key=counts.__getitem__, reverse=True)[:SHOWN_CLASSES]

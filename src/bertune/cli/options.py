@@ -1,15 +1,20 @@
-"""Command-line options that several commands share."""
+"""Reading the table that a command is given."""
 
 import argparse
+import atexit
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
+from bertune import terminal
 from bertune.config import FileOptions
+from bertune.data.encoding import Text
 from bertune.data.files import Table, read_table
-from bertune.data.rows import like_training
+from bertune.data.rows import iter_texts, like_training
 from bertune.errors import UserError
 from bertune.inference.manifest import Manifest
 
@@ -36,9 +41,20 @@ def read_input(args: argparse.Namespace, manifest: Manifest) -> tuple[Table, Fil
     return table, options
 
 
+def read_labelled(args: argparse.Namespace, manifest: Manifest) -> tuple[Iterator[Text], list[Any]]:
+    """The texts and labels of the usable rows of `--input`."""
+    task = manifest.fitted_task
+    rows = task.read(*read_input(args, manifest), "required")
+    labels = task.labels_of(rows)
+    terminal.note(rows.column_note(), "Reading", style="")
+    for note in [*rows.blank_notes(), *task.label_notes(rows)]:
+        terminal.note(note)
+    return iter_texts(rows.texts, rows.usable), labels
+
+
 def _read_standard_input(options: FileOptions) -> Table:
-    """The reader looks at a file more than once, so it gets a copy."""
-    with tempfile.TemporaryDirectory() as folder:
-        with (copy := Path(folder, "input.txt")).open("wb") as file:
-            shutil.copyfileobj(sys.stdin.buffer, file)
-        return read_table(copy, options, origin="standard input")
+    """A table's file is read more than once, so it gets a copy, which lasts until the command ends."""
+    with tempfile.NamedTemporaryFile(suffix=".txt", delete=False) as copy:
+        atexit.register(Path(copy.name).unlink, missing_ok=True)
+        shutil.copyfileobj(sys.stdin.buffer, copy)
+    return read_table(copy.name, options, origin="standard input")

@@ -13,7 +13,7 @@ from bertune import terminal
 from bertune.cli.options import read_input
 from bertune.data.files import Table, iter_batches
 from bertune.data.rows import describe_columns, iter_texts, text_columns
-from bertune.errors import UserError
+from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor, load
 from bertune.records import Record, check_output, write_json_lines, write_records
 from bertune.tasks import Task
@@ -62,7 +62,7 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
 
 def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -> tuple[Iterable[Record], Any]:
     table, options = read_input(args, predictor.manifest)
-    if table.form.endswith("no header") and not args.text:
+    if not table.headed and not args.text:
         _check_unambiguous(table, args)
     columns = predictor.task.columns(table, options, "ignored")
     if len(columns.texts) not in predictor.manifest.text_counts:
@@ -72,27 +72,29 @@ def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -
     terminal.note(f"{table.origin}: {describe_columns(columns)}.", "Reading", style="")
     texts = text_columns(table, columns)
     _note_blanks(sum(not all(map(str.strip, text)) for text in iter_texts(texts)))
-    rows = (row for part in iter_batches(table.cells) for row in part.to_pylist())
+    rows: Iterable[Record] = (row for part in iter_batches(table.cells) for row in part.to_pylist())
+    if table.originals and (args.output is None or args.output.suffix.lower() == ".jsonl"):
+        rows = table.originals()
     answers = predictor.answers(iter_texts(texts), len(texts), explain=args.explain)
     return (row | answer for row, answer in zip(rows, answers, strict=True)), lambda: table.cells.schema
 
 
 def _check_unambiguous(table: Table, args: argparse.Namespace) -> None:
     """With no header and no labels to go by, a comma may as well be part of the text."""
-    mark = table.form.partition("-separated")[0]
+    mark = table.delimiter
     if mark in ("comma", "semicolon", "pipe") and not args.delimiter and ".csv" not in str(args.input).lower():
         raise UserError(
             f"{table.origin} may be one text a line, or columns with a {mark} between them. "
             f"Say which, with --delimiter none or --delimiter {mark}."
         )
-    if mark.startswith("one column") and (skipped := table.numbers[-1] - len(table.numbers)):
-        terminal.note(f"{table.origin} has {skipped:,} more lines than texts. Empty lines get no row in the output.")
+    if mark == "none" and (skipped := table.numbers[-1] - len(table.numbers)):
+        terminal.note(f"{table.origin} has {counted(skipped, 'more line')} than texts. Empty ones get no row.")
 
 
 def _note_blanks(count: int) -> None:
     if count:
-        verb = "is" if count == 1 else "are"
-        terminal.note(f"{count:,} of the texts {verb} blank. For those, the answer is only the model's habit.")
+        texts = counted(count, "of the texts is", "of the texts are")
+        terminal.note(f"{texts} blank. For those, the answer is only the model's habit.")
 
 
 def _show(task: Task, record: Record) -> None:

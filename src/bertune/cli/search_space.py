@@ -13,7 +13,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from bertune.cli.settings import Composed, compose, explained
 from bertune.config import Config, parse_duration
 from bertune.errors import UserError
-from bertune.report.ranking import identity
+from bertune.report.jobs import identity
 
 
 @dataclass

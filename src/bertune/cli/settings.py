@@ -42,7 +42,8 @@ class Composed:
 
     def config(self) -> Config:
         config = to_config(self.values)
-        if config.model.freeze == "all" and not any("optim.lr=" in override for override in self.overrides):
+        given = {override.lstrip("+").partition("=")[0] for override in self.overrides}
+        if config.model.freeze == "all" and "model.freeze" in given and "optim.lr" not in given:
             config.optim.lr = HEAD_ALONE_LR
         return config
 

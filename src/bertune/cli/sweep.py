@@ -17,7 +17,7 @@ import xxhash
 from bertune import terminal
 from bertune.cli.settings import Composed, build_callbacks
 from bertune.errors import Pruned, UserError, first_line
-from bertune.report.ranking import Job, find_jobs, identity
+from bertune.report.jobs import Job, find_jobs, identity
 from bertune.runs import Run, exclusive
 
 

@@ -13,8 +13,9 @@ from bertune.cli.settings import to_config
 from bertune.cli.sweep import own_jobs
 from bertune.errors import UserError
 from bertune.report import write_report
+from bertune.report.jobs import Job
 from bertune.report.leaderboard import show_ranking, write_summary
-from bertune.report.ranking import Job, League, rank
+from bertune.report.ranking import League, rank
 from bertune.runs import Run
 
 

@@ -108,6 +108,8 @@ def command(args: argparse.Namespace) -> None:
 def _run_alone(composed: Composed, folder: Path, callbacks: Sequence["Callback"] = ()) -> Run:
     try:
         config = composed.config()
+        if composed.search:
+            raise UserError("search is for `bertune tune`.")
         from bertune.training.fit import Order, fit  # only now, so that a mistyped setting is answered at once
 
         run = Run(folder.expanduser().absolute())

@@ -61,7 +61,7 @@ def are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
     """Whether the labels count through the names, as 0 and 1 do through negative and positive."""
     if any(_NUMBER.fullmatch(name) for name in names):
         return False
-    return all(label.isascii() and label.isdigit() for label in set(labels))
+    return {label.isascii() and label.isdigit() for label in set(labels)} == {True}
 
 
 def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:

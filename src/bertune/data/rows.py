@@ -13,6 +13,7 @@ from bertune.config import FileOptions
 from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
 from bertune.data.files import Column, Columns, Table, iter_batches
+from bertune.data.files.flags import FLAG_COLUMNS
 from bertune.errors import UserError
 
 
@@ -47,7 +48,7 @@ def like_training(options: FileOptions, trained: Columns, table: Table) -> FileO
         rank = Column(trained.text, table.cells[trained.text]).text_rank()
         if rank is None or rank[0] < 1:
             return options
-    present = {name.casefold() for name in table.cells.column_names}
+    present = {name.casefold() for name in [*table.cells.column_names, FLAG_COLUMNS]}
     known: dict[str, Any] = {
         role: value
         for role, value in trained.chosen().items()

@@ -1,6 +1,5 @@
 """Finding a data set's splits: on the Hub, in a local copy, or in the user's own files."""
 
-import json
 import os
 from collections.abc import Collection
 from dataclasses import replace
@@ -107,7 +106,7 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
 def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:
     """With `named`, class indices become the data set's own names, and its -1 for "no label" a blank."""
     columns = dict(zip(dataset.column_names, dataset.data.columns, strict=True))
-    orders = {}
+    orders: dict[str | None, list[str]] = {}
     for name, feature in dataset.features.items():
         if named and isinstance(classes := getattr(feature, "feature", feature), datasets.ClassLabel):
             names, cells = dict(enumerate(classes.names)), columns[name].to_pylist()
@@ -115,5 +114,5 @@ def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:
                 columns[name] = pa.array([names.get(index) for index in cells], pa.string())
             else:  # a list of classes in each row
                 columns[name] = pa.array([[names.get(i) for i in cell] for cell in cells], pa.list_(pa.string()))
-            orders[f"classes:{name}"] = json.dumps(classes.names)
-    return Table(origin, pa.table(columns, metadata=orders), np.arange(1, len(dataset) + 1))
+            orders[name] = classes.names
+    return Table(origin, pa.table(columns), np.arange(1, len(dataset) + 1), classes=orders)

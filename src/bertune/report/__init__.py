@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from bertune.errors import UserError
+from bertune.report.jobs import find_jobs
 from bertune.report.page import render
-from bertune.report.ranking import find_jobs, rank
+from bertune.report.ranking import rank
 from bertune.report.run_page import run_page
 from bertune.report.sweep_page import sweep_page
 from bertune.runs import Run

@@ -6,7 +6,8 @@ from typing import Any
 
 from bertune import terminal
 from bertune.records import write_records
-from bertune.report.ranking import Group, Job, Ranking
+from bertune.report.jobs import Job
+from bertune.report.ranking import Group, Ranking
 
 
 def describe(settings: dict[str, str]) -> str:

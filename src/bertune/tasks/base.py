@@ -19,6 +19,8 @@ from bertune.errors import UserError
 from bertune.records import Record
 from bertune.sequences import Encoded
 
+_DROPPED = np.empty(0, int)
+
 
 class Example(NamedTuple):
     """A row, or one window of it."""
@@ -52,6 +54,7 @@ class Task(ABC):
     NAME: ClassVar[str]
     METRICS: ClassVar[dict[str, Metric]]
     HEADLINES: ClassVar[tuple[str, ...]]  # the metrics that get intervals
+    HEADLINE_FACTS: ClassVar[int | None] = None  # how many of the `facts` they read, if not all
     FIELDS: ClassVar[tuple[str, ...]] = ("text", "text_pair")  # what records call a row's texts
     IDENTITY: ClassVar[slice] = slice(None)  # rows that share these texts stay on one side of a hold-out
     HAS_CHOICES: ClassVar[bool] = False
@@ -148,7 +151,7 @@ class Task(ABC):
 
     def condense(self, piece: Piece) -> Piece:
         """Drop what `answer` has no use for, where keeping it for a whole split would be too much."""
-        return piece
+        return Piece(piece.sequence._replace(ids=_DROPPED, segments=_DROPPED), piece.outputs)
 
     @abstractmethod
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record: ...

@@ -60,7 +60,7 @@ class Choice(Classification):
         choices, table = rows.columns.choices or [], rows.table
         seen = class_names(rows.usable_labels, table.origin)
         readings = [
-            options.labels or table.declared_classes(rows.columns.label) or choices,
+            options.labels or table.classes.get(rows.columns.label) or choices,
             *([str(first + place) for place in range(len(choices))] for first in (0, 1)),
             list(string.ascii_uppercase[: len(choices)]),
         ]

@@ -17,7 +17,7 @@ from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.calibration import fit_temperature
-from bertune.tasks.maths import log, pooled, softmax
+from bertune.tasks.maths import f1, log, pooled, softmax
 
 
 def accuracy_interval(accuracy: float, rows: int) -> tuple[float, float]:
@@ -43,6 +43,7 @@ class Classification(Task):
         "loss": Metric("loss", -1),
     }
     HEADLINES: ClassVar[tuple[str, ...]] = ("accuracy", "f1")
+    HEADLINE_FACTS = 2
     VIEWS: ClassVar[tuple[str, ...]] = ("confusion", "classes", "calibration")
     GRADE = "accuracy"
 
@@ -56,7 +57,7 @@ class Classification(Task):
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
-        declared = options.labels or rows.table.declared_classes(rows.columns.label)
+        declared = options.labels or rows.table.classes.get(rows.columns.label)
         return cls(declared or class_names(rows.usable_labels, rows.table.origin))
 
     def labels_of(self, rows: Rows) -> list[str]:
@@ -142,8 +143,14 @@ class Classification(Task):
 
         classes = len(self.labels)
 
-        def counted(metric: Callable[..., Any], average: str = "macro") -> Callable[..., Any]:
-            return lambda predicted, true, _: metric(predicted, true, classes, average, validate_args=False)
+        def macro(metric: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda predicted, true, _: metric(predicted, true, classes, "macro", validate_args=False)
+
+        def macro_f1(predicted: Any, true: Any, *_: Any) -> Any:
+            # The bootstrap calls this 500 times, and torchmetrics would build a whole confusion matrix for each.
+            predicted, true = predicted.numpy(), true.numpy()
+            counts = [np.bincount(one, minlength=classes) for one in (true[predicted == true], predicted, true)]
+            return f1(*counts)[counts[1] + counts[2] > 0].mean()
 
         def mcc(predicted: Any, true: Any, _: Any) -> Any:
             # Undefined, and so 0, where either side has one class. torchmetrics invents a value there.
@@ -156,10 +163,10 @@ class Classification(Task):
             return np.mean([metrics.binary_auroc(probabilities[:, k], true == k) for k in present])
 
         return {
-            "accuracy": counted(metrics.multiclass_accuracy, "micro"),
-            "f1": counted(metrics.multiclass_f1_score),
-            "precision": counted(metrics.multiclass_precision),
-            "recall": counted(metrics.multiclass_recall),
+            "accuracy": lambda predicted, true, *_: (predicted == true).numpy().mean(),
+            "f1": macro_f1,
+            "precision": macro(metrics.multiclass_precision),
+            "recall": macro(metrics.multiclass_recall),
             "mcc": mcc,
             "auroc": auroc,
             "loss": lambda _, true, probabilities: -log(probabilities.gather(1, true[:, None]).numpy()).mean(),

@@ -16,6 +16,8 @@ def resample(task: Task, records: Sequence[Record], names: Collection[str]) -> d
     The draws depend on the number of rows alone, so two models' lists for one split are paired.
     """
     facts, measures, rng = task.facts(records), task.measures(), np.random.default_rng(0)
+    if set(names) <= set(task.HEADLINES):
+        facts = facts[: task.HEADLINE_FACTS]
     scores: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(RESAMPLES):
         rows = rng.integers(len(records), size=len(records))

@@ -1,9 +1,9 @@
 """Any number of labels for each text or pair."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,40 +13,20 @@ from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import LABEL_NAMES, name_rank
+from bertune.data.files.flags import FLAG_COLUMNS, find_flags, read_flags
 from bertune.data.labels import class_names, index_notes, namer, tidy
-from bertune.data.rows import Rows
+from bertune.data.rows import Rows, objects
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
-from bertune.tasks.maths import log, logit, pooled
-
-SEPARATORS = "|;,"  # the first that occurs in the training labels is the one, so names may hold the later ones
-_QUOTED = re.compile(r"""(["'])(.*?)\1""")
+from bertune.tasks.label_sets import find_separator, split_cell
+from bertune.tasks.maths import f1, log, logit, pooled
 
 
 def _label_rank(column: Column) -> tuple[int, int] | None:
     """Sets of labels repeat less than single ones, so a list or a usual name is enough."""
     named = name_rank(column.name, LABEL_NAMES[:2])
     return (named, 3) if column.is_list or named else column.label_rank()
-
-
-def _is_written_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
-
-
-def _split(cell: str | list, separator: str | None) -> list[str]:
-    parts = cell
-    if isinstance(cell, str):
-        if _is_written_list(cell):  # as pandas saves a list
-            parts = [name for _, name in _QUOTED.findall(cell)] or re.split(r"[,\s]", cell[1:-1])
-        else:
-            parts = cell.split() if re.fullmatch(r"[\d ]+", cell) else re.split(f"[{separator or SEPARATORS}]", cell)
-    labels = [label for part in parts if (label := tidy(part))]
-    if labels in (["0", "0"], ["1", "1"]):
-        raise ValueError("two flags cannot be told from the labels 0 and 1. List each row's labels instead.")
-    if len(labels) > 2 and set(labels) <= {"0", "1"}:  # a flag for each label
-        return [str(place) for place, flag in enumerate(labels) if flag == "1"]
-    return labels
 
 
 @dataclass(frozen=True)
@@ -70,17 +50,27 @@ class Multilabel(Task):
         return choose_columns(table, options, need, label_rank=_label_rank)
 
     @classmethod
+    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
+        """Labels in columns of flags are left for `labels_of`, which knows which of them count."""
+        trained_so = options.label == FLAG_COLUMNS
+        options = replace(options, label=None) if trained_so else options
+        flags = find_flags(table) if options.label is None and need != "ignored" else []
+        if len(flags) < (1 if trained_so else 2):
+            return super().read(table, options, need)
+        rows = super().read(replace(table, classes={FLAG_COLUMNS: flags}), options, "ignored")
+        return replace(rows, columns=replace(rows.columns, label=FLAG_COLUMNS), labels=objects([] for _ in rows.keys))
+
+    @classmethod
     def read_label(cls, cell: Any) -> Any:
         """A blank cell is a row that has none of the labels."""
         return cell if isinstance(cell, list) else tidy(cell)
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
-        written = "".join(cell for cell in rows.usable_labels if isinstance(cell, str) and not _is_written_list(cell))
-        separator = next((mark for mark in SEPARATORS if mark in written), None)
+        separator = find_separator(rows.usable_labels)
         labels = (
             options.labels
-            or rows.table.declared_classes(rows.columns.label)
+            or rows.table.classes.get(rows.columns.label)
             or class_names(cls([], separator)._mentions(rows), rows.table.origin)
         )
         counts = Counter(label for row in cls(labels, separator).labels_of(rows) for label in row)
@@ -89,12 +79,14 @@ class Multilabel(Task):
         return cls(labels, separator, [round(counts[label] / len(rows.usable), 6) for label in labels])
 
     def _mentions(self, rows: Rows) -> list[str]:
-        return [label for row in rows.convert_labels(lambda cell: _split(cell, self.separator)) for label in row]
+        return [label for row in rows.convert_labels(lambda cell: split_cell(cell, self.separator)) for label in row]
 
     def labels_of(self, rows: Rows) -> list[list[str]]:
+        if rows.columns.label == FLAG_COLUMNS:
+            return [list(compress(self.labels, row)) for row in read_flags(rows.table, self.labels)[rows.usable]]
         name_of = namer(self._mentions(rows), self.labels)
         return rows.convert_labels(
-            lambda cell: sorted({*map(name_of, _split(cell, self.separator))}, key=self.labels.index)
+            lambda cell: sorted({*map(name_of, split_cell(cell, self.separator))}, key=self.labels.index)
         )
 
     def label_notes(self, rows: Rows) -> list[str]:
@@ -122,25 +114,19 @@ class Multilabel(Task):
         return self.target(answer["prediction"] or [max(probabilities, key=probabilities.get)])
 
     def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        import torch
-
         probabilities = np.array([list(record["probabilities"].values()) for record in records])
         true = np.array([self.target(record["label"]) for record in records], bool)
-        return torch.from_numpy(probabilities), torch.from_numpy(true)
+        return probabilities > 0.5, true, -log(np.where(true, probabilities, 1 - probabilities)).mean(1)
 
     def measures(self) -> dict[str, Callable[..., Any]]:
-        from torchmetrics.functional.classification import multilabel_f1_score
-
-        def f1(average: Any) -> Callable[..., Any]:
-            return lambda p, true: multilabel_f1_score(
-                p > 0.5, true, len(self.labels), average=average, validate_args=False
-            )
+        def f1_along(axis: int | None) -> Callable[..., Any]:
+            return lambda found, true, _: np.mean(f1(*(np.count_nonzero(x, axis) for x in (found & true, found, true))))
 
         return {
-            "micro_f1": f1("micro"),
-            "macro_f1": f1("macro"),
-            "accuracy": lambda p, true: ((p > 0.5) == true).all(1).double().mean(),
-            "loss": lambda p, true: -log(p.where(true, 1 - p).numpy()).mean(),
+            "micro_f1": f1_along(None),
+            "macro_f1": f1_along(0),
+            "accuracy": lambda found, true, _: (found == true).all(1).mean(),
+            "loss": lambda _, __, losses: losses.mean(),
         }
 
     def grade(self, record: Record) -> float:

@@ -43,6 +43,12 @@ def _number(label: str) -> float:
     return number
 
 
+def _ranks(values: Any) -> Any:
+    """Ties share their mean rank. torchmetrics sums theirs in 32 bits, which overflow from about 65,000 rows."""
+    _, groups, counts = values.unique(return_inverse=True, return_counts=True)
+    return (counts.cumsum(0) - (counts - 1).double() / 2)[groups]
+
+
 @dataclass(frozen=True)
 class Regression(Task):
     mean: float = 0.0
@@ -100,12 +106,12 @@ class Regression(Task):
     def measures(self) -> dict[str, Callable[..., Any]]:
         from torchmetrics.functional import regression as metrics
 
-        def correlation(metric: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda predicted, true: metric(predicted, true) if predicted.std() > 0 and true.std() > 0 else 0
+        def pearson(predicted: Any, true: Any) -> Any:
+            return metrics.pearson_corrcoef(predicted, true) if predicted.std() > 0 and true.std() > 0 else 0
 
         return {
-            "spearman": correlation(metrics.spearman_corrcoef),
-            "pearson": correlation(metrics.pearson_corrcoef),
+            "spearman": lambda predicted, true: pearson(_ranks(predicted), _ranks(true)),
+            "pearson": pearson,
             "mae": metrics.mean_absolute_error,
             "loss": metrics.mean_squared_error,
         }

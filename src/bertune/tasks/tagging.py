@@ -68,7 +68,7 @@ class Tagging(Task):
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
-        numbered = options.labels or rows.table.declared_classes(rows.columns.label)
+        numbered = options.labels or rows.table.classes.get(rows.columns.label)
         found = rows.convert_labels(cls([], numbered)._entities, with_text=True)
         types = {one["label"] for row in found for one in row} | {tag[2:] for tag in numbered or () if tag[1:2] == "-"}
         if not any(found):
@@ -86,7 +86,8 @@ class Tagging(Task):
         spans = (text if isinstance(text, Words) else Words.join(text.split(" "))).spans
         if len(label) != len(spans):
             raise ValueError(f"there are {len(label)} tags for {len(spans)} words.")
-        tags: list[Any] = [dict(enumerate(self.numbered_tags or self.labels)).get(tag, tag) for tag in label]
+        numbered = dict(enumerate(self.numbered_tags or self.labels))
+        tags: list[Any] = [numbered.get(tag, tag) for tag in label]
         if odd := [tag for tag in tags if not TAG.fullmatch(str(tag))]:
             hint = " Say what the integers stand for, with data.labels=[O,B-PER,...]." * isinstance(odd[0], int)
             raise ValueError(f"{odd[0]!r} is not a tag such as O, B-PER or I-PER.{hint}")

@@ -53,9 +53,9 @@ def _score_test(run: Run, corpus: Corpus, predictor: Predictor) -> None:
     with closing(terminal.Bar("Test", len(split))) as bar:
         scoring.run_all(bar)
     records = scoring.answers(split.texts())
-    write_predictions(run, "test", corpus, examples, records)
     if split.labels is not None:
         _record_scores(run, "test", corpus, records, corpus.task.score(records))
+    write_predictions(run, "test", corpus, examples, records)  # last, since a sweep takes this file to mean done
 
 
 def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, list[Record]]:

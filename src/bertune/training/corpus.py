@@ -6,7 +6,9 @@ import numpy as np
 import xxhash
 
 from bertune.config import Config, DataConfig
-from bertune.data.files import Columns, Table
+from bertune.data.files import Columns, Need, Table
+from bertune.data.files.clues import LABEL_NAMES, fold, name_rank
+from bertune.data.files.flags import FLAG_COLUMNS
 from bertune.data.rows import Rows, like_training, objects
 from bertune.data.sources import SPLITS, find_source, load_tables
 from bertune.data.splits import Split, hold_out, subset
@@ -43,7 +45,7 @@ def load_corpus(config: Config) -> Corpus:
     rows = {"train": train}
     for name, table in tables.items():
         options = like_training(data, train.columns, table)
-        rows[name] = kind.read(table, options, "optional" if name == "test" else "required")
+        rows[name] = kind.read(table, options, _test_label(table, train) if name == "test" else "required")
     notes = []
     if unlabelled := "test" in rows and _is_unlabelled(rows["test"], task):
         rows["test"] = replace(rows["test"], labels=None)
@@ -63,6 +65,14 @@ def load_corpus(config: Config) -> Corpus:
     splits = {name: _limit(splits[name], name, task, config) for name in SPLITS if name in splits}
     _check_training(task, splits["train"], train.table)
     return Corpus(find_source(data), train.table.form, train.columns, task, splits, notes + _overlap_notes(splits))
+
+
+def _test_label(table: Table, train: Rows) -> Need:
+    """Where a test table lacks training's label, only a new column with a label's name may stand in for it."""
+    own, trained = ({fold(name) for name in one.cells.column_names} for one in (table, train.table))
+    labels = train.table.classes.get(FLAG_COLUMNS) or [str(train.columns.label)]
+    labelled = own & set(map(fold, labels)) or any(name_rank(name, LABEL_NAMES) for name in own - trained)
+    return "optional" if labelled or not (table.headed and train.table.headed) else "ignored"
 
 
 def _is_unlabelled(rows: Rows, task: Task) -> bool:

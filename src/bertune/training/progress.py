@@ -7,6 +7,7 @@ from typing import Any
 from lightning import Callback, Trainer
 
 from bertune import terminal
+from bertune.config import Config
 from bertune.training.datamodule import TextData
 from bertune.training.meter import Meter
 
@@ -38,11 +39,17 @@ class Progress(Callback):
         if not self._forecast_made and self.meter.seconds > 10 and trainer.global_step > 2:
             self._forecast_made = True
             if left > LONG_RUN_SECONDS:
-                terminal.note(
-                    f"This run will take about {terminal.duration(left)}, scoring included. For a shorter one, "
-                    "fix the training time with budget=20m, get more from it with recipe=fast, and score "
-                    "fewer rows with data.limit_eval=2000."
-                )
+                advice = self._advice(module.config)
+                terminal.note(f"This run will take about {terminal.duration(left)}, scoring included.{advice}")
+
+    def _advice(self, config: Config) -> str:
+        scored = max(self._rows["validation"], self._rows.get("test", 0))
+        untried = {
+            " budget=20m fixes the training time.": not config.budget,
+            " recipe=fast learns more in a minute.": not config.model.freeze,
+            " data.limit_eval=2000 scores fewer rows.": scored > 2000,
+        }
+        return "".join(hint for hint, applies in untried.items() if applies)
 
     def _seconds_left(self, trainer: Trainer, module: Any) -> float:
         seconds, steps = self.meter.seconds, module.schedule.steps - trainer.global_step

@@ -3,6 +3,7 @@
 from bertune import terminal
 from bertune.config import Config
 from bertune.data.rows import describe_columns
+from bertune.errors import counted
 from bertune.inference.score_table import score_rows
 from bertune.runs import Run
 from bertune.tasks import task_of
@@ -42,7 +43,8 @@ def show_schedule(config: Config, steps: int, per_epoch: int) -> None:
     epochs = round(steps / per_epoch, 2)
     terminal.say(
         "Schedule",
-        f"{steps:,} steps of {rows} rows ({epochs:g} epoch{'s' * (epochs != 1)}), rate {config.optim.lr:g}"
+        f"{counted(steps, 'step')} of {counted(rows, 'row')} "
+        f"({counted(epochs, 'epoch')}), rate {config.optim.lr:g}"
         + (f", fitted to {config.budget}" if config.budget else ""),
     )
 

@@ -12,7 +12,8 @@ TEXT_NAMES = (
 )
 LABEL_NAMES = (
     {"label"},
-    {"class", "category", "sentiment", "target", "intent", "polarity", "emotion", "topic", "tag", "y"},
+    {"class", "category", "sentiment", "target", "intent", "polarity", "emotion", "topic", "tag", "y"}
+    | {"classes", "categories"},
     {"rating", "score", "star", "feedback"},
 )
 ID_NAMES = {"id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed"}

@@ -1,6 +1,7 @@
 """CSV, TSV and their kin, down to one text a line."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from bertune.errors import UserError
 DELIMITERS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 SPELLINGS = DELIMITERS | {"\\t": "\t", "space": " ", "none": NO_DELIMITER}
 BY_SUFFIX = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
-_NAMES = {delimiter: name for name, delimiter in DELIMITERS.items()}
+_NAMES = {delimiter: name for name, delimiter in DELIMITERS.items()} | {NO_DELIMITER: "none"}
 
 
 class _Fit(NamedTuple):
@@ -40,9 +41,10 @@ def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
         dialect = Dialect(delimiter, quotes=False)
     else:
         dialect = learn_dialect(file.origin, head, delimiter)
-    form = "one column" if delimiter == NO_DELIMITER else f"{_NAMES.get(delimiter, repr(delimiter))}-separated"
+    name = _NAMES.get(delimiter, repr(delimiter))
+    form = "one column" if delimiter == NO_DELIMITER else f"{name}-separated"
     rows = records(file.origin, chain(head, lines), dialect)
-    return read_grid(file.origin, rows, options, f"{form}, {file.encoding_name}", even=True)
+    return replace(read_grid(file.origin, rows, options, f"{form}, {file.encoding_name}", even=True), delimiter=name)
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A folder with one subfolder a class, and one file a text."""
+"""A folder with one file a text: in one subfolder a class, or loose and unlabelled."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -7,16 +7,18 @@ from bertune.config import FileOptions
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.store import store_rows
 from bertune.data.files.table import MAX_CELL, MB, Table
-from bertune.errors import UserError
+from bertune.errors import UserError, counted
 
 SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".arrow"}
-_LAYOUT = "A folder of data holds one subfolder a class, with one file a text. For a table, name its file."
+_LAYOUT = "A folder of data holds one file a text, in one subfolder a class if labelled. For a table, name its file."
 
 
 def read_folder(origin: str, path: Path, options: FileOptions, classes: Collection[str] | None) -> Table:
     entries = _visible(path)
     folders = [one for one in entries if one.is_dir() and (classes is None or one.name in classes)]
+    if entries and classes is None and all(map(_is_document, entries)):
+        return _read_documents(origin, entries, options)
     if not folders:
         raise UserError(f"{origin} has no subfolders to read. {_LAYOUT}")
 
@@ -31,8 +33,19 @@ def read_folder(origin: str, path: Path, options: FileOptions, classes: Collecti
     cells, numbers = store_rows(origin, enumerate(rows(), 1))
     form = "one subfolder a class, files counted in order of name"
     if others := len(entries) - len(folders):
-        form += f", {others:,} other {'entry' if others == 1 else 'entries'} not read"
+        form += f", {counted(others, 'other entry', 'other entries')} not read"
     return Table(origin, cells, numbers, form)
+
+
+def _is_document(path: Path) -> bool:
+    """A train.txt or a test.txt is a whole split."""
+    return path.is_file() and path.suffix.lower() in (".txt", ".md") and path.stem.lower() not in ("train", "test")
+
+
+def _read_documents(origin: str, files: list[Path], options: FileOptions) -> Table:
+    texts = (TextFile.at(str(Path(origin, file.name)), file, options.encoding) for file in files)
+    rows = ({"id": file.path.name, "text": _read_text(file)} for file in texts)
+    return Table(origin, *store_rows(origin, enumerate(rows, 1)), "one file a text, counted in order of name")
 
 
 def _visible(folder: Path) -> list[Path]:

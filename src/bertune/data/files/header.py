@@ -8,7 +8,7 @@ from bertune.config import FileOptions
 from bertune.data.files.clues import Profile, fold, is_date, is_number, is_sentence, is_usual_name
 from bertune.data.files.store import store_rows
 from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, Row, Table, check_width, setting
-from bertune.errors import UserError
+from bertune.errors import UserError, counted
 
 MAX_TITLE_ROWS = 20
 
@@ -136,12 +136,12 @@ def read_grid(origin: str, rows: Iterator[Row], options: FileOptions, form: str,
             yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=True))
 
     table, numbers = store_rows(origin, checked())
-    return Table(origin, table.select(range(used)), numbers, form)
+    return Table(origin, table.select(range(used)), numbers, form, headed=place is not None)
 
 
 def _ragged(origin: str, number: int, found: int, width: int, form: str) -> UserError:
     return UserError(
-        f"{origin}, row {number} has {found} {'cell' if found == 1 else 'cells'} where the table has {width} "
+        f"{origin}, row {number} has {counted(found, 'cell')} where the table has {width} "
         f"(read as {form}). Give the row one cell a column, with double quotes around any that holds the "
         f"delimiter or a line break. If the delimiter is wrong, set {setting('delimiter')}."
     )

@@ -95,7 +95,8 @@ class _Scanner:
 def _records(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, record in _Scanner(file).objects():
         for row in questions(file.origin, record) if is_squad(record) else [record]:
-            yield line, row
+            if row:
+                yield line, row
 
 
 def read_json(file: TextFile) -> Table:
@@ -116,15 +117,15 @@ def read_json(file: TextFile) -> Table:
                     kinds[name].add(type(value))
                     row[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             check_width(file.origin, len(spellings))
-            if row:
-                yield line, row
+            yield line, row
 
     cells, numbers = store_rows(file.origin, rows())
     columns = [_typed(file.origin, cells[name], kinds[name]) for name in cells.column_names]
     if (np.diff(numbers) == 0).any():  # where objects share a line, only counting them finds one
         numbers = np.arange(1, len(numbers) + 1)
     cells = pa.Table.from_arrays(columns, unique_names(cells.column_names))
-    return Table(file.origin, cells, numbers, f"JSON, {file.encoding_name}")
+    form = f"JSON, {file.encoding_name}"
+    return Table(file.origin, cells, numbers, form, originals=lambda: (record for _, record in _records(file)))
 
 
 def _typed(origin: str, column: pa.ChunkedArray, kinds: set[type]) -> pa.ChunkedArray:

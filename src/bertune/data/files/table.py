@@ -1,12 +1,13 @@
 """What every format is read into, and the limits on it."""
 
-import json
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from bertune.errors import UserError
+from bertune.records import Record
 
 MB, GB = 10**6, 10**9
 MAX_FILE = 10 * GB  # on disk, and again once unpacked
@@ -25,11 +26,10 @@ class Table:
     cells: pa.Table  # all columns, in order, under unique names
     numbers: np.ndarray  # each row's number as the user would find it
     form: str = ""  # how it was read, for display
-
-    def declared_classes(self, column: str | None) -> list[str] | None:
-        """A data set's own class names, in the order that its integers count them."""
-        names = (self.cells.schema.metadata or {}).get(f"classes:{column}".encode())
-        return json.loads(names) if names else None
+    headed: bool = True  # whether the file names its columns
+    delimiter: str | None = None  # of delimited text: comma, tab and so on, or none
+    originals: Callable[[], Iterator[Record]] | None = None  # the rows as written, where columns cannot hold them so
+    classes: dict[str | None, list[str]] = field(default_factory=dict)  # by column: a data set's own, in its order
 
 
 def check_size(origin: str, size: int, limit: int) -> None:

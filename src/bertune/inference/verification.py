@@ -1,0 +1,42 @@
+"""Holding an export to the model that it was made from."""
+
+import math
+
+import numpy as np
+
+from bertune import terminal
+from bertune.errors import UserError, counted
+from bertune.inference.predictor import Predictor
+from bertune.records import Record
+
+
+def probe(predictor: Predictor) -> np.ndarray:
+    """The outputs for a batch of another shape than the one that was traced."""
+    encoder = predictor.encoder
+    framing = predictor.task.framing(encoder, encoder.settings.max_length)
+    sequences = [framing.frame([encoder.ordinary_ids[-length:]]) for length in (9, 2, 4)]
+    if predictor.task.PER_TOKEN:
+        sequences = [sequence._replace(picks=sequence.places) for sequence in sequences]
+    return np.concatenate(predictor.engine(sequences, rounded=False))
+
+
+def check_score(exported: Predictor, records: list[Record], monitor: str | None, max_loss: float) -> None:
+    """Refuse an export that scores more than `max_loss` points below the model's `records`."""
+    task, labels = exported.task, [record["label"] for record in records]
+    before, after = task.score(records), task.score(exported.scored(map(task.text_of, records), labels))
+    metric = next(name for name in (monitor, *task.HEADLINES) if name and task.METRICS[name].sign > 0)  # not a loss
+    losses = {metric: before.get(metric, 0.0) - after.get(metric, 0.0)}
+    if "mae" in before:  # a correlation cannot see a shift
+        losses["mae"] = (after.get("mae", math.inf) - before["mae"]) / (float(np.std(labels)) or 1)
+
+    outcome = "".join(
+        f"{name} {after.get(name, 0):.4f} against the model's {before.get(name, 0):.4f}, " for name in losses
+    )
+    outcome += f"on {counted(len(records), 'row')}"
+    if (lost := round(100 * max(losses.values()), 3)) > max_loss:
+        raise UserError(
+            f"The export loses {lost:.2f} points: {outcome}. Nothing was written. To accept that, raise --max-loss."
+        )
+    terminal.say("Checked", outcome)
+    if len(records) < 100:
+        terminal.note("So few rows cannot show a loss of one point. --input FILE checks on others.")
