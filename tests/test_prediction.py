@@ -5,14 +5,18 @@ import json
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
+from openpyxl.utils.escape import unescape
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from sklearn.metrics import log_loss
@@ -65,6 +69,31 @@ def test_a_file_streams_in_order_with_its_types_and_appears_only_whole(cli, trai
     monkeypatch.setattr(predictor.Scoring, "answers", lambda *given: answers(*given) if next(calls) else sys.exit(9))
     assert cli("predict", trained.path, "--input", "in.parquet", "--output", "half.csv")[0] == 9
     assert sorted(file.name for file in Path().iterdir()) == ["in.parquet", "out.parquet"]
+
+
+def test_a_workbook_keeps_text_as_text_and_says_how_sure_the_model_is(cli, trained):
+    texts = ["=1+1 bad dull", "#N/A", "good \x07 _x0041_ café\nat last"]
+    file = write_json_lines(Path("in.jsonl"), [{"id": 10**17 + 1, "n": 2, "text": text} for text in texts])
+    assert cli("predict", trained.path, "--input", file, "--output", "out.xlsx")[0] == 0
+    header, *rows = openpyxl.load_workbook("out.xlsx").active
+    assert [cell.value for cell in header] == ["id", "n", "text", "prediction", "probabilities", "confidence"]
+    for row, answer in zip(rows, bertune.load(trained).predict(texts), strict=True):
+        assert [cell.data_type for cell in row] == list("snsssn")
+        assert (row[0].value, row[3].value) == (str(10**17 + 1), answer["prediction"])
+        assert row[5].value == pytest.approx(max(answer["probabilities"].values()))
+    strings = ElementTree.fromstring(zipfile.ZipFile("out.xlsx").read("xl/worksheets/sheet1.xml")).itertext()
+    assert set(texts) <= set(map(unescape, strings))
+    assert "past Excel's" in cli("predict", trained.path, "good " * 7000, "--output", "long.xlsx")[2]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx", "parquet"])
+def test_only_earlier_predictions_are_replaced(cli, trained, suffix):
+    output = Path(f"out.{suffix}")
+    for outcome in ("Saved", "Replaced"):
+        assert outcome in cli("predict", trained.path, "good, great", "--output", output)[2]
+    before = write_csv(output, toy_rows(5)).read_bytes()
+    assert "would be lost" in cli("predict", trained.path, "good", "--output", output)[2]
+    assert output.read_bytes() == before
 
 
 def test_json_rows_come_out_as_they_went_in(cli, trained, monkeypatch):

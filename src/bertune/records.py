@@ -1,4 +1,4 @@
-"""Writing records to JSON Lines, CSV and Parquet files, one at a time, such that text stays text."""
+"""Writing records to JSON Lines, CSV, Excel and Parquet files, one at a time, such that text stays text."""
 
 import csv
 import json
@@ -13,7 +13,7 @@ from bertune.storage import replacing
 
 # Plain data. An answer has a `prediction`; a scored record also has the row's texts and its `label`.
 Record = dict[str, Any]
-SUFFIXES = (".jsonl", ".csv", ".parquet")
+SUFFIXES = (".jsonl", ".csv", ".xlsx", ".parquet")
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+|%)?", re.IGNORECASE)
 # Many readers split lines at these, terminals obey some, and UTF-8 cannot spell half a surrogate pair.
 _ESCAPED = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -67,6 +67,10 @@ def write_records(records: Iterable[Record], path: Path, schema: Callable[[], An
     with replacing(path) as draft:
         if path.suffix.lower() == ".parquet":
             _write_parquet(records, draft, schema and schema())
-            return
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            (write_csv if path.suffix.lower() == ".csv" else write_json_lines)(records, file)
+        elif path.suffix.lower() == ".xlsx":
+            from bertune.spreadsheet import write_workbook  # openpyxl takes longer to load than a small job to run
+
+            write_workbook(records, draft)
+        else:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                (write_csv if path.suffix.lower() == ".csv" else write_json_lines)(records, file)

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from rich import progress
 from rich.console import Console
@@ -64,6 +65,11 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minutes:02}m"
     return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def waiting(text: str) -> AbstractContextManager:
+    """A spinner, in a terminal only."""
+    return _err.status(text) if _err.is_interactive else nullcontext()
 
 
 class Bar:

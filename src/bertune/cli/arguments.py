@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("texts", nargs="*", metavar="TEXT")
     predict.add_argument("--input", type=_path, metavar="FILE")
     predict.add_argument(
-        "--output", type=_path, metavar="FILE", help=".jsonl, .csv or .parquet; default: standard output"
+        "--output", type=_path, metavar="FILE", help=".jsonl, .csv, .xlsx or .parquet; default: standard output"
     )
     predict.add_argument("--explain", action="store_true", help="show which words drove each answer")
     predict.add_argument("--pairs", action="store_true", help="give a stock model its texts two at a time")

@@ -67,7 +67,8 @@ def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
     for lack, numbers in report["left_out"].items():
         if numbers:
             terminal.say("Left out", f"{len(numbers):,} with a {lack.replace('_', ' ')} ({list_rows(numbers)})")
-    terminal.say("Repeats", counted(report["duplicates"], "row repeats", "rows repeat") + " an earlier text")
+    kept = "; all are kept, and a hold-out never separates them" * bool(report["duplicates"])
+    terminal.say("Repeats", counted(report["duplicates"], "row repeats", "rows repeat") + " an earlier text" + kept)
     if conflicts := report["conflicts"]:
         texts = counted(len(conflicts), "text has", "texts have")
         terminal.say("Conflicts", f"{texts} several labels (first: {list_rows(conflicts[0])})")

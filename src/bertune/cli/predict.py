@@ -5,13 +5,16 @@ import io
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from bertune import terminal
 from bertune.cli.options import read_input
-from bertune.data.files import Table, iter_batches
+from bertune.config import FileOptions
+from bertune.data.files import Table, iter_batches, read_table
 from bertune.data.rows import describe_columns, iter_texts, text_columns
 from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor, load
@@ -29,16 +32,19 @@ def command(args: argparse.Namespace) -> None:
     if len(args.texts) == 1 and os.path.isfile(args.texts[0]):  # noqa: PTH113 - Path.is_file raises for a long text
         terminal.note("That text is also the name of a file. To read the file, put --input before it.")
     if args.output:
-        check_output(args.output)
-        if args.input and args.output.resolve() == args.input.resolve():
-            raise UserError("--output is the input file. Choose another name, so that the input is kept.")
+        _check_output(args.output, args.input)
     predictor = load(args.run, args.head, args.precision, args.windows)
     added = predictor.task.specimen() | (EXPLANATION if args.explain else {})
+    if rated := _is_workbook(args.output) and predictor.task.confidence(added) is not None:
+        added["confidence"] = 1.0
     records, schema = _from_arguments(predictor, args) if args.texts else _from_table(predictor, args, added)
 
+    if rated:  # in a spreadsheet, nobody can sort by nested probabilities
+        records = (record | {"confidence": predictor.task.confidence(record)} for record in records)
     if args.output:
+        outcome = "Replaced" if args.output.exists() else "Saved"
         write_records(records, args.output, lambda: pa.schema([*schema(), *pa.Table.from_pylist([added]).schema]))
-        terminal.note(str(args.output), "Saved", style="")
+        terminal.note(str(args.output), outcome, style="")
     elif args.texts and sys.stdout.isatty():
         for record in records:
             _show(predictor.task, record)
@@ -46,6 +52,23 @@ def command(args: argparse.Namespace) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # as JSON must be, whatever the locale
         write_json_lines(records)
+
+
+def _is_workbook(output: Path | None) -> bool:
+    return output is not None and output.suffix.lower() == ".xlsx"
+
+
+def _check_output(output: Path, source: Path | None) -> None:
+    """Of existing files, only earlier predictions are replaced."""
+    check_output(output)
+    if source and output.resolve() == source.resolve():
+        raise UserError("--output is the input file. Choose another name, so that the input is kept.")
+    if not output.is_file() or not output.stat().st_size:
+        return
+    with suppress(UserError):
+        if "prediction" in read_table(output, FileOptions(label="prediction")).cells.column_names:
+            return
+    raise UserError(f"{output} exists and holds no predictions, so it would be lost. Choose another name.")
 
 
 def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Iterable[Record], Any]:
@@ -62,6 +85,10 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
 
 def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -> tuple[Iterable[Record], Any]:
     table, options = read_input(args, predictor.manifest)
+    if _is_workbook(args.output):
+        from bertune.spreadsheet import check_rows
+
+        check_rows(len(table.numbers))
     if not table.headed and not args.text:
         _check_unambiguous(table, args)
     columns = predictor.task.columns(table, options, "ignored")

@@ -83,6 +83,8 @@ def _show_winner(league: League) -> None:
     if (score := winner.result["metrics"].get("test", {}).get(monitor)) is not None:
         low, high = winner.result["intervals"]["test"][monitor]
         test = f"; test {monitor} {score:.4f} (95% interval {low:.3f} to {high:.3f})"
+    elif len(league.groups) > 1:
+        test = "; picking it flatters its validation score, so confirm that on other rows with `bertune evaluate`"
     terminal.say("Winner", f"{winner.run.short_path}{test}")
     command = "python train.py" if Path(sys.argv[0]).name == "train.py" else "bertune train"
     terminal.say("Repeat", f"{command} {shlex.join(winner.result['overrides'])}")

@@ -110,7 +110,8 @@ def _run_alone(composed: Composed, folder: Path, callbacks: Sequence["Callback"]
         config = composed.config()
         if composed.search:
             raise UserError("search is for `bertune tune`.")
-        from bertune.training.fit import Order, fit  # only now, so that a mistyped setting is answered at once
+        with terminal.waiting("Loading PyTorch"):  # only now, so that a mistyped setting is answered at once
+            from bertune.training.fit import Order, fit
 
         run = Run(folder.expanduser().absolute())
         fit(Order(config, run, composed.overrides, callbacks=[*build_callbacks(config), *callbacks]))

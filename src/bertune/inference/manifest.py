@@ -80,6 +80,10 @@ def find_model(source: str) -> Path | str:
             return folder
     if (path / "config.json").is_file():
         return str(path)
+    if not (path / "result.json").exists() and any(path.glob("*/result.json")):
+        raise UserError(
+            f"{source} holds several runs. Name one of its folders; a sweep's report.html shows the winner."
+        )
     if path.exists():
         raise UserError(f"{source} holds no model: there is no {MANIFEST} or config.json in it, and no model/ folder.")
     if path.is_absolute() or len(path.parts) > 2 or source.startswith(".") or Path(*path.parts[:1]).exists():

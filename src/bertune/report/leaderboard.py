@@ -20,7 +20,7 @@ def remark(group: Group) -> str:
 
 def show_ranking(ranking: Ranking) -> None:
     for league in ranking.leagues:
-        lines = [["settings", "jobs", f"validation {league.monitor}", "spread", "training", ""]]
+        lines = [["settings", "job ids", f"validation {league.monitor}", "spread", "training", ""]]
         for group in league.groups:
             spread = "-" if group.spread is None else f"{group.spread:.4f}"
             cells = [f"{group.mean:.4f}", spread, terminal.duration(group.seconds), remark(group)]

@@ -63,7 +63,7 @@ class League:
         rows, tied = self.winner.result["data"]["rows"]["validation"], sum(group.tied for group in self.groups)
         if len(self.groups) == 1:
             return "There is one setting, and nothing to compare it with."
-        luck = " With one seed a setting, the luck of the seed is not counted." * (len(self.groups[0].jobs) == 1)
+        luck = " Each setting had one seed, and another might rank them differently." * (len(self.groups[0].jobs) == 1)
         if not tied:
             return (
                 f"The leader beats every other setting on these {rows:,} validation rows (paired bootstrap, 95%).{luck}"
