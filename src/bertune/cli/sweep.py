@@ -3,6 +3,7 @@
 Jobs may run in other processes or on other machines, so all that is known of them is in the sweep's folder.
 """
 
+import functools
 import gc
 import shlex
 import sys
@@ -36,6 +37,7 @@ def run_job(composed: Composed, sweep: Path, folder: Path, watchers: Sequence[An
         from bertune.training.fit import Order, fit
         from bertune.training.provenance import check_same_data
 
+        _exempt_the_libraries()
         if status == "finished":
             check_same_data(run, load_corpus(config))
             terminal.say("Skipped", "It has finished already.")
@@ -55,6 +57,13 @@ def run_job(composed: Composed, sweep: Path, folder: Path, watchers: Sequence[An
     terminal.say()
     gc.collect()
     return run
+
+
+@functools.cache
+def _exempt_the_libraries() -> None:
+    """Each job collects its garbage, and would spend most of a second on torch's million lasting objects."""
+    gc.collect()
+    gc.freeze()
 
 
 def own_jobs(sweep: Path) -> list[Job]:
