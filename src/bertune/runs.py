@@ -56,6 +56,11 @@ class Run:
         return (self.path / "result.json").is_file()
 
     @property
+    def holds_runs(self) -> bool:
+        """Whether it is no run itself but a folder of them, such as a sweep's."""
+        return not self.exists and any(self.path.glob("*/result.json"))
+
+    @property
     def result(self) -> dict[str, Any]:
         """The content of `result.json`."""
         file = self.path / "result.json"

@@ -12,7 +12,7 @@ from bertune.training.summary import show_result
 
 def command(args: argparse.Namespace) -> None:
     run = Run(args.run.absolute())
-    if not run.exists and any(run.path.glob("*/result.json")):
+    if run.holds_runs:
         raise UserError(
             f"{args.run} holds several runs. To continue a sweep, repeat its command on that hydra.sweep.dir."
         )

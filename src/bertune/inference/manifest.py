@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.files import Columns
 from bertune.errors import UserError, first_line
+from bertune.runs import Run
 from bertune.storage import write_json
 from bertune.tasks import TASK_TYPES, Task
 
@@ -80,7 +81,7 @@ def find_model(source: str) -> Path | str:
             return folder
     if (path / "config.json").is_file():
         return str(path)
-    if not (path / "result.json").exists() and any(path.glob("*/result.json")):
+    if Run(path).holds_runs:
         raise UserError(
             f"{source} holds several runs. Name one of its folders; a sweep's report.html shows the winner."
         )

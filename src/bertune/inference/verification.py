@@ -33,7 +33,7 @@ def check_score(exported: Predictor, records: list[Record], monitor: str | None,
         f"{name} {after.get(name, 0):.4f} against the model's {before.get(name, 0):.4f}, " for name in losses
     )
     outcome += f"on {counted(len(records), 'row')}"
-    if (lost := round(100 * max(losses.values()), 3)) > max_loss:
+    if not (lost := round(100 * max(losses.values()), 3)) <= max_loss:  # so a NaN refuses too
         raise UserError(
             f"The export loses {lost:.2f} points: {outcome}. Nothing was written. To accept that, raise --max-loss."
         )
