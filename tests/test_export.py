@@ -70,6 +70,13 @@ def test_int8_needs_rows_to_check_on_and_no_other_file_is_replaced(cli, trained,
     assert "on 19 rows" in cli("export", "alone", "--output", "small", "--int8", "--input", toy_files["test"])[1]
 
 
+def test_options_that_would_do_nothing_are_refused(cli, trained):
+    assert "--label is for reading a file" in cli("export", trained.path, "--output", "onnx", "--label", "y")[2]
+    assert "--text-pair is for reading a file" in cli("predict", trained.path, "good", "--text-pair", "bad")[2]
+    assert cli("export", trained.path, "--output", "onnx")[0] == 0
+    assert "computes as it was made" in cli("predict", "onnx", "good", "--precision", "32")[2]
+
+
 @pytest.mark.parametrize("kind", ["roberta", "distilbert", "modernbert"])
 def test_other_architectures_export(cli, train, model_folder, kind):
     run = train(f"model.name={model_folder(kind)}", "head=bce")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bertune import terminal
-from bertune.cli.options import read_labelled
+from bertune.cli.options import read_labelled, refuse_file_options
 from bertune.errors import UserError
 from bertune.inference.export import write_export
 from bertune.inference.manifest import find_model
@@ -23,6 +23,8 @@ def command(args: argparse.Namespace) -> None:
     held = {file.name for file in output.iterdir()} if output.is_dir() else set()
     if output.is_file() or output == Path.cwd() or held not in (set(), FILES):
         raise UserError(f"{args.output} is in use and is not an export, so it would be lost. Name a new folder.")
+    if not args.input:
+        refuse_file_options(args)
     original = load(args.run, args.head, device="cpu")
     network = original.torch_engine("Exporting").network
     records, monitor = _reference(args, original)

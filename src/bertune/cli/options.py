@@ -25,6 +25,12 @@ def file_options(args: argparse.Namespace) -> FileOptions:
     return FileOptions(**{field.name: getattr(args, field.name) for field in fields(FileOptions)})
 
 
+def refuse_file_options(args: argparse.Namespace) -> None:
+    """For a command that has been given no file."""
+    if given := [name for name, value in vars(file_options(args)).items() if value is not None]:
+        raise UserError(f"--{given[0].replace('_', '-')} is for reading a file. Add --input FILE, or leave it out.")
+
+
 def read_input(args: argparse.Namespace, manifest: Manifest) -> tuple[Table, FileOptions]:
     """The `--input` table, and how to choose its columns for this model."""
     options, trained = file_options(args), manifest.columns

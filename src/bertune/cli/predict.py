@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from bertune import terminal
-from bertune.cli.options import read_input
+from bertune.cli.options import read_input, refuse_file_options
 from bertune.config import FileOptions
 from bertune.data.files import Table, iter_batches, read_table
 from bertune.data.rows import describe_columns, iter_texts, text_columns
@@ -29,6 +29,8 @@ def command(args: argparse.Namespace) -> None:
         raise UserError("Give texts, or --input FILE, or pipe a file in: one of the three.")
     if args.pairs and not args.texts:
         raise UserError("--pairs is for texts on the command line. For a file, name its --text and --text-pair.")
+    if args.texts:
+        refuse_file_options(args)
     if len(args.texts) == 1 and os.path.isfile(args.texts[0]):  # noqa: PTH113 - Path.is_file raises for a long text
         terminal.note("That text is also the name of a file. To read the file, put --input before it.")
     if args.output:

@@ -47,6 +47,8 @@ def load(
     found = find_model(os.fspath(source))
     engine: Engine
     if isinstance(found, Path) and is_export(found):
+        if precision is not None:
+            raise UserError(f"{found} is an export, which computes as it was made. Leave the precision out.")
         manifest = Manifest.read(found)
         engine, encoder = OnnxEngine(found / GRAPH), manifest.encoder(found)
     else:
