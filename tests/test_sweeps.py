@@ -88,6 +88,13 @@ def test_repeating_the_command_skips_finished_jobs_and_resumes_broken_ones(sweep
     assert same_weights(Run(Path("sweep/1")), train("monitor=loss"))
 
 
+def test_a_head_alone_at_its_own_rate_is_not_taken_for_one_at_the_default_rate(cli, toy_overrides):
+    common = [override for override in toy_overrides if not override.startswith("optim.lr")]
+    for rate in ([], ["optim.lr=5e-5"]):
+        assert cli("train", "-m", *common, "model.freeze=all", *rate, "hydra.sweep.dir=sweep")[0] == 0
+    assert sorted(Run(Path("sweep", row["job"])).result["config"]["optim"]["lr"] for row in summary()) == [5e-5, 1e-3]
+
+
 def test_a_finished_job_is_not_skipped_once_its_data_has_changed(sweep, tmp_path):
     file = write_csv(tmp_path / "rows.csv", toy_rows(20))
     assert sweep(f"data.train={file}")[0] == 0

@@ -1,7 +1,7 @@
 """The run folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,12 @@ from bertune.errors import UserError, first_line
 from bertune.storage import tidy_up, write_json
 
 FORMAT_VERSION = 1
+
+
+def by_key(overrides: Iterable[str]) -> dict[str, str]:
+    """The value that each of a run's overrides gives its key."""
+    pairs = (override.partition("=") for override in overrides)
+    return {key.lstrip("+"): value for key, _, value in pairs}
 
 
 @contextmanager

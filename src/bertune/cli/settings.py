@@ -16,6 +16,7 @@ from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from bertune.config import Config, HeadConfig, TrainerConfig
 from bertune.errors import UserError, did_you_mean, first_line
+from bertune.runs import by_key
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package, and a checkout has it at the top.
@@ -38,14 +39,14 @@ class Composed:
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         values: Any = OmegaConf.to_container(own, resolve=True)
         search = values.pop("search", None)
-        return cls(values, [override for override in overrides if not _NOT_OF_ONE_RUN.match(override)], search)
+        overrides = [override for override in overrides if not _NOT_OF_ONE_RUN.match(override)]
+        given = by_key(overrides)
+        if "model.freeze" in given and values["model"]["freeze"] == "all" and "optim.lr" not in given:
+            values["optim"]["lr"] = HEAD_ALONE_LR
+        return cls(values, overrides, search)
 
     def config(self) -> Config:
-        config = to_config(self.values)
-        given = {override.lstrip("+").partition("=")[0] for override in self.overrides}
-        if config.model.freeze == "all" and "model.freeze" in given and "optim.lr" not in given:
-            config.optim.lr = HEAD_ALONE_LR
-        return config
+        return to_config(self.values)
 
 
 def compose(overrides: Iterable[str]) -> tuple[Composed, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from bertune import terminal
 from bertune.errors import UserError
-from bertune.runs import Run
+from bertune.runs import Run, by_key
 
 NO_EFFECT = ("logger", "checkpoint", "keep_best", "report_texts")  # on the model
 
@@ -36,8 +36,7 @@ class Job:
     @cached_property
     def overrides(self) -> dict[str, str]:
         """What the user set, by key."""
-        pairs = (override.partition("=") for override in self.result.get("overrides", ()))
-        return {key.lstrip("+"): value for key, _, value in pairs}
+        return by_key(self.result.get("overrides", ()))
 
 
 def find_jobs(folder: Path) -> list[Job]:
