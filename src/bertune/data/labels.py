@@ -25,6 +25,10 @@ def tidy(value: object) -> str:
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
+def is_written_list(cell: str) -> bool:
+    return cell.startswith("[") and cell.endswith("]")
+
+
 def unpack(cell: str) -> Any:
     """A list or a dict that a table holds as text: JSON, or Python's spelling as pandas saves it."""
     for parse in (json.loads, ast.literal_eval):

@@ -2,25 +2,21 @@
 
 import re
 
-from bertune.data.labels import tidy, unpack
+from bertune.data.labels import is_written_list, tidy, unpack
 
 SEPARATORS = "|;,"  # the first that occurs in the training labels is the one, so names may hold the later ones
 _QUOTED = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""", re.DOTALL)
 
 
 def find_separator(cells: list[str | list]) -> str | None:
-    written = "".join(cell for cell in cells if isinstance(cell, str) and not _is_written_list(cell))
+    written = "".join(cell for cell in cells if isinstance(cell, str) and not is_written_list(cell))
     return next((mark for mark in SEPARATORS if mark in written), None)
-
-
-def _is_written_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
 
 
 def split_cell(cell: str | list, separator: str | None) -> list[str]:
     parts = cell
     if isinstance(cell, str):
-        if _is_written_list(cell):  # as JSON, Python or NumPy spells it, the last without commas
+        if is_written_list(cell):  # as JSON, Python or NumPy spells it, the last without commas
             parts = list(map(unpack, _QUOTED.findall(cell))) or re.split(r"[,\s]", cell[1:-1])
         else:
             parts = cell.split() if re.fullmatch(r"[\d ]+", cell) else re.split(f"[{separator or SEPARATORS}]", cell)

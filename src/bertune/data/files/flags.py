@@ -8,7 +8,7 @@ import numpy as np
 from bertune.data.files.clues import LABEL_NAMES, fold, is_id_name, name_rank
 from bertune.data.files.columns import Column
 from bertune.data.files.table import Table
-from bertune.data.labels import tidy
+from bertune.data.labels import is_written_list, tidy
 from bertune.errors import UserError
 
 FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
@@ -32,7 +32,7 @@ def _holds_flags(column: Column) -> bool:
 
 def _holds_labels(column: Column) -> bool:
     cells = column.profile
-    lists = sum(count for cell, count in cells.counts.items() if cell[0] + cell[-1] == "[]" or "|" in cell)
+    lists = sum(count for cell, count in cells.counts.items() if is_written_list(cell) or "|" in cell)
     return column.is_list or lists > cells.filled / 4 or name_rank(column.name, LABEL_NAMES[:2]) > 0
 
 
