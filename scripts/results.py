@@ -1,4 +1,4 @@
-"""Record finished `experiment=` runs in docs/results/experiments/, and rewrite their table in docs/results.md."""
+"""Record runs of an experiment, or of a data set's defaults, and rewrite their table in docs/results.md."""
 
 import argparse
 import json
@@ -29,10 +29,11 @@ HEADER = [
 def record(run: Run) -> None:
     result = run.result
     given = " ".join(result["overrides"])
-    if result["status"] != "finished" or not (name := re.fullmatch(r"experiment=(\w+)", given)):
-        raise SystemExit(f"{run.path} is not a finished run of an experiment with no other override.")
+    if result["status"] != "finished" or not (chosen := re.fullmatch(r"(experiment|data)=(\w+)", given)):
+        raise SystemExit(f"{run.path} is not a finished run with experiment=NAME or data=NAME as its only override.")
     result["config"]["data"]["source"] = None  # a path on one machine; the fingerprint says which data it was
-    write_json(RECORDS / f"{name[1]}.json", result)
+    group, name = chosen.groups()
+    write_json(RECORDS / (f"{name}_defaults.json" if group == "data" else f"{name}.json"), result)
 
 
 def records() -> dict[str, dict[str, Any]]:
@@ -49,7 +50,7 @@ def _rows() -> Iterator[list[str]]:
         low, high = result["intervals"][split]["accuracy"]
         picked = split == "validation" and len(history) > 1
         yield [
-            f"`python train.py experiment={name}`",
+            f"`python train.py {result['overrides'][0]}`",
             result["config"]["model"]["name"].rpartition("/")[2],
             f"{result['data']['rows'][split]:,} {split}",
             f"[{100 * result['metrics'][split]['accuracy']:.2f}](results/experiments/{name}.json) "

@@ -119,9 +119,12 @@ def test_the_results_table_is_what_the_records_say():
     assert results.PAGE.read_text() == results.page()
 
 
-@pytest.mark.parametrize("name", [file.stem for file in sorted(CONF.glob("experiment/*.yaml"))])
-def test_an_experiment_is_still_what_was_run_or_is_said_not_to_have_been(name):
-    if record := results.records().get(name):
-        assert compose([f"experiment={name}"])[0].config() == to_config(record["config"])
-    else:
+@pytest.mark.parametrize("name", results.records())
+def test_a_recorded_command_still_gives_the_settings_that_were_run(name):
+    record = results.records()[name]
+    assert compose(record["overrides"])[0].config() == to_config(record["config"])
+
+
+def test_an_experiment_without_a_record_is_said_not_to_have_been_run():
+    for name in {file.stem for file in CONF.glob("experiment/*.yaml")} - results.records().keys():
         assert f"`experiment={name}`" in results.PAGE.read_text().partition("## Not run in full")[2]

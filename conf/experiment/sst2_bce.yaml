@@ -22,3 +22,4 @@ optim:
 trainer:
   max_epochs: 1
   gradient_clip_val: null
+  val_check_interval: 0.25
