@@ -9,8 +9,9 @@ data:
   batch_size: 64
 
 optim:
-  lr: 4e-5
+  lr: 3e-5
 
 trainer:
-  max_epochs: 1
+  max_epochs: 2
+  max_steps: 1600  # an epoch and a half
   val_check_interval: 0.25
