@@ -37,12 +37,12 @@ class Composed:
     @classmethod
     def of(cls, config: DictConfig, overrides: Iterable[str]) -> "Composed":
         own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        values: Any = OmegaConf.to_container(own, resolve=True)
-        search = values.pop("search", None)
         overrides = [override for override in overrides if not _NOT_OF_ONE_RUN.match(override)]
         given = by_key(overrides)
-        if "model.freeze" in given and values["model"]["freeze"] == "all" and "optim.lr" not in given:
-            values["optim"]["lr"] = HEAD_ALONE_LR
+        if "model.freeze" in given and "optim.lr" not in given and OmegaConf.select(own, "model.freeze") == "all":
+            OmegaConf.update(own, "optim.lr", HEAD_ALONE_LR, force_add=True)
+        values: Any = OmegaConf.to_container(own, resolve=True)
+        search = values.pop("search", None)
         return cls(values, overrides, search)
 
     def config(self) -> Config:
