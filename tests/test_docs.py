@@ -72,7 +72,7 @@ def reader(cli, bert_tiny, monkeypatch):
             assert (ROOT / words[0]).is_file()
         elif "hydra/launcher=slurm" in words:  # composed, but not submitted
             assert compose(word for word in words if word.startswith("hydra"))[1].launcher.partition
-        elif program not in ("source", "pip"):
+        else:
             assert program == "bertune"
             if words[0] in ("train", "tune"):
                 words += ["model=bert_tiny", "trainer.max_epochs=1", "data.limit_train=16"]
