@@ -86,6 +86,8 @@ def command(args: argparse.Namespace) -> None:
         with (
             mock.patch.object(sys, "argv", [sys.argv[0], *arguments]),
             mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+            # Python 3.14 checks each option's help text, and rejects the lazy object that Hydra 1.3 gives for one.
+            mock.patch.object(argparse.ArgumentParser, "_check_help", create=True),
             explained(),
         ):
             job()

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as distributed
 from lightning import Trainer
-
-T = TypeVar("T")
 
 _group: Any = None  # on the host, so that no message waits for a GPU
 
@@ -28,7 +26,7 @@ def connected(trainer: Trainer) -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value, the leader's first. All ranks must call this at the same point."""
     if _group is None:
         return [value]
@@ -37,5 +35,5 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def leaders(value: T) -> T:
+def leaders[T](value: T) -> T:
     return gather(value)[0]
