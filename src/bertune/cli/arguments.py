@@ -34,6 +34,8 @@ def _parser() -> argparse.ArgumentParser:
     table.add_argument("--choices", nargs="+", metavar="COLUMN", help="the candidates, for task=choice")
     for name in ("delimiter", "encoding"):
         table.add_argument(f"--{name}", help="only needed where the file is ambiguous")
+    force = shared()
+    force.add_argument("--force", action="store_true", help="replace the output even if it is edited or not bertune's")
     as_json = shared()
     as_json.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
@@ -46,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folder", type=_path, metavar="DIR")
     report.add_argument("--no-texts", action="store_true", help="leave the data's texts out")
 
-    predict = add("predict", "Answer for texts, or for every row of a file or of standard input", reading, table)
+    predict = add("predict", "Answer for texts, or for each row of a file or of standard input", reading, table, force)
     predict.add_argument("texts", nargs="*", metavar="TEXT")
     predict.add_argument("--input", type=_path, metavar="FILE")
     predict.add_argument(
@@ -56,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--pairs", action="store_true", help="give a stock model its texts two at a time")
     evaluate = add("evaluate", "Score a model on a labelled file", reading, table, as_json)
     evaluate.add_argument("--input", type=_path, metavar="FILE", required=True)
-    export = add("export", "Convert a model to ONNX, and check it on validation data", model, table)
+    export = add("export", "Convert a model to ONNX, and check it on validation data", model, table, force)
     export.add_argument("--output", type=_path, metavar="DIR", required=True)
     export.add_argument("--int8", action="store_true", help="compute in 8-bit integers: smaller and faster")
     export.add_argument("--input", type=_path, metavar="FILE", help="labelled rows to check on; default: the run's own")

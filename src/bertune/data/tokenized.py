@@ -1,6 +1,5 @@
 """A split's tokens, cached on disk under a hash of its texts and its tokenizer."""
 
-import os
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -11,15 +10,10 @@ import pyarrow.compute as pc
 
 from bertune.data.encoding import NO_SPANS, TextEncoder, Tokens
 from bertune.data.splits import Split
-from bertune.storage import replacing
+from bertune.storage import cache_folder, replacing
 from bertune.terminal import Bar
 
 CACHE_VERSION = 1  # raise this when cleaning or tokenising changes
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bertune")
-    return Path(os.environ.get("BERTUNE_CACHE") or default).expanduser()
 
 
 def _read(path: Path) -> list[pa.ChunkedArray]:
