@@ -30,6 +30,7 @@ class Table:
     delimiter: str | None = None  # of delimited text: comma, tab and so on, or none
     originals: Callable[[], Iterator[Record]] | None = None  # the rows as written, where columns cannot hold them so
     classes: dict[str | None, list[str]] = field(default_factory=dict)  # by column: a data set's own, in its order
+    notes: tuple[str, ...] = ()  # what the reader guessed, skipped or altered, in whole sentences that name the file
 
 
 def check_size(origin: str, size: int, limit: int) -> None:
