@@ -22,6 +22,7 @@ keep_best: null  # when a sweep ends, keep the weights of this many jobs only
 report_texts: true  # false leaves the texts out of report.html
 
 model:
+  revision: null  # a branch, tag or commit of a model on the Hub; null is its main branch
   freeze: 0  # bottom layers left as they are: a number, a share such as 0.5, or all
   dropout: null  # the rate inside the encoder; null keeps the architecture's own
   extra_tokens: null  # words to add to the vocabulary: a list, or a file with one a line
@@ -36,6 +37,7 @@ head:
 data:
   source: null  # a Hub id or a local copy
   subset: null  # for Hub data sets that have several, such as nyu-mll/glue
+  revision: null  # a branch, tag or commit of a data set on the Hub; null is its main branch
   hub_id: null  # used when there is no source and no $BERTUNE_DATA/<name>
   train: null
   validation: null

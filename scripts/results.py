@@ -32,6 +32,8 @@ def record(run: Run) -> None:
     if result["status"] != "finished" or not (chosen := re.fullmatch(r"(experiment|data)=(\w+)", given)):
         raise SystemExit(f"{run.path} is not a finished run with experiment=NAME or data=NAME as its only override.")
     result["config"]["data"]["source"] = None  # a path on one machine; the fingerprint says which data it was
+    for section in ("model", "data"):  # so that the record's settings stay those of its command
+        result[f"{section}_revision"] = result["config"][section].pop("revision")
     group, name = chosen.groups()
     write_json(RECORDS / (f"{name}_defaults.json" if group == "data" else f"{name}.json"), result)
 

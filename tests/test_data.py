@@ -107,7 +107,7 @@ def test_minus_one_is_a_class_where_training_has_it(tmp_path):
 def test_a_hub_data_sets_own_class_names_are_used(tmp_path, monkeypatch):
     rows = datasets.Dataset.from_dict({"text": [text for text, _ in toy_rows(20)], "label": [1, 0] * 10})
     named = rows.cast_column("label", datasets.ClassLabel(names=["spam", "ham"]))
-    monkeypatch.setattr(datasets, "load_dataset", lambda source, subset: {"train": named, "dev": named})
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: {"train": named, "dev": named})
     loaded = corpus("data=file", "data.source=someone/mail")
     assert [label for _, label in contents(loaded, "train")] == ["ham", "spam"] * 10
     assert loaded.task.labels == ["spam", "ham"]

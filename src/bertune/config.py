@@ -46,6 +46,7 @@ class ModelConfig:
     dropout: float | None = None
     pretrained: bool = True
     extra_tokens: Any = None  # a list of words, or a file with one a line
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         _require(0 <= (self.dropout or 0) < 1, "model.dropout", self.dropout, "from 0 to below 1")
@@ -126,6 +127,7 @@ class DataConfig(FileOptions, TaskOptions):
     validation_size: float
     limit_train: int | None
     limit_eval: int | None
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         _positive("data", self, "batch_size", "max_length", "train_max_length", "limit_train", "limit_eval")

@@ -8,10 +8,12 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pyarrow as pa
+from huggingface_hub.errors import RevisionNotFoundError
 
 from bertune.config import DataConfig
 from bertune.data.files import Table, read_table
 from bertune.errors import UserError, first_line
+from bertune.hub import gated_advice, is_gated
 from bertune.quiet import quiet_datasets
 
 SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
@@ -39,6 +41,8 @@ def load_tables(config: DataConfig, wanted: Collection[str] = SPLITS) -> dict[st
     """Those of the `wanted` splits that the source has, by name. There is always a `train`."""
     source = find_source(config)
     path = Path(source)
+    if config.revision and path.exists():
+        raise UserError(f"data.revision is for a data set on the Hub, and {source} is a local copy.")
     if config.train or path.is_file():
         tables = {"train": read_table(source, config)}
     elif (path / "train" / "pos").is_dir() and (path / "train" / "neg").is_dir():
@@ -82,17 +86,21 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or it reports even a local load to the Hub
     try:
         with quiet_datasets():
-            loaded = datasets.load_dataset(source, config.subset)
+            loaded = datasets.load_dataset(source, config.subset, revision=config.revision)
     except Exception as error:  # a refusal from the Hub even arrives as a FileNotFoundError
         if path.exists():
             raise UserError(f"Cannot read {source} as a data set: {first_line(error)}") from error
+        if is_gated(error):
+            raise UserError(gated_advice(source)) from error
+        if isinstance(error.__cause__, RevisionNotFoundError):
+            raise UserError(f"{source} has no revision {config.revision}. Check data.revision.") from error
         if isinstance(error, ValueError) and "config" in str(error).lower():
             raise UserError(f"{source} needs the right data.subset. {' '.join(str(error).split())}") from error
         reason = "" if isinstance(error, FileNotFoundError) else f" ({first_line(error)})"
         raise UserError(
             f"Cannot get {source} from the Hugging Face Hub: it is unreachable, or has no such data set{reason}. "
-            f"To use a local copy, pass data.source=PATH, or set BERTUNE_DATA to a folder that holds "
-            f"{config.name}/."
+            "A private one needs `hf auth login`. To use a local copy, pass data.source=PATH, or set BERTUNE_DATA "
+            f"to a folder that holds {config.name}/."
         ) from error
     if "train" not in loaded:
         raise UserError(f"{source} has no train split, only {', '.join(loaded)}.")

@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import EvalResult, ModelCardData
+
 from bertune.inference.manifest import Manifest
 from bertune.inference.score_table import score_rows
 from bertune.storage import replacing
 
 SETTINGS = {
     "data": ("batch_size", "max_length", "train_max_length", "truncation", "clean", "limit_train", "limit_eval"),
-    "model": ("freeze", "dropout"),
+    "model": ("revision", "freeze", "dropout"),
     "head": ("name", "pooling", "dropout", "class_weights"),
     "optim": ("lr", "weight_decay", "schedule", "warmup", "layer_decay"),
 }
 SHOWN_LABELS = 100
+HUB_TASKS = {"qa": "question-answering", "choice": "multiple-choice"}  # of the tasks that have no pipeline
 
 
 def _plain(text: object) -> str:
@@ -52,6 +55,38 @@ def _usage(manifest: Manifest) -> str:
     return f"{ours}\n\n{also}\n\n```python\n{stock}\n```"
 
 
+def _metadata(manifest: Manifest, result: dict[str, Any], source: str) -> ModelCardData:
+    """What the Hub indexes. A run stores local models and files by absolute path, so anything else is a Hub id."""
+    task, model, data = manifest.fitted_task, result["config"]["model"], result["config"]["data"]
+    dataset = data["source"] if data["source"] and not Path(data["source"]).is_absolute() else data["hub_id"]
+    from_hub = model["pretrained"] and not Path(model["name"]).is_absolute()
+    scores = [
+        EvalResult(
+            task_type=task.PIPELINE or HUB_TASKS[task.NAME],
+            dataset_type=dataset or "custom",
+            dataset_name=source,
+            dataset_config=data["subset"],
+            dataset_split=split,
+            dataset_revision=data.get("revision"),
+            metric_type=name,
+            metric_value=metrics[name],
+        )
+        for split, metrics in result["metrics"].items()
+        for name in task.HEADLINES
+        if name in metrics
+    ]
+    return ModelCardData(
+        library_name="transformers",
+        tags=["bertune"],
+        pipeline_tag=task.PIPELINE,
+        base_model=model["name"] if from_hub else None,
+        datasets=[dataset] if dataset else None,
+        metrics=list(task.HEADLINES),
+        model_name=f"{Path(model['name']).name} for {task.NAME}",
+        eval_results=scores,
+    )
+
+
 def write_card(folder: Path, result: dict[str, Any]) -> None:
     manifest, config = Manifest.read(folder), result["config"]
     task, data = manifest.fitted_task, config["data"]
@@ -60,9 +95,7 @@ def write_card(folder: Path, result: dict[str, Any]) -> None:
     settings += [("seed", config["seed"]), ("steps", result["train_steps"]), ("temperature", result.get("temperature"))]
     labels = ", ".join(map(_plain, task.labels[:SHOWN_LABELS])) + ", ..." * (len(task.labels) > SHOWN_LABELS)
     parts = [
-        "---\nlibrary_name: transformers\ntags: [bertune]"
-        + f"\npipeline_tag: {task.PIPELINE}" * bool(task.PIPELINE)
-        + "\n---",
+        f"---\n{_metadata(manifest, result, source).to_yaml()}\n---",
         f"# {_plain(_public(config['model']['name']))}, trained for {task.NAME} on {_plain(source)}",
         "Rows: " + ", ".join(f"{count:,} {split}" for split, count in result["data"]["rows"].items()) + ".",
         *([f"Labels: {labels}."] if task.labels else []),

@@ -10,6 +10,7 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer
 
 from bertune.errors import UserError, first_line
+from bertune.hub import gated_advice, is_gated
 
 
 class Pretrained(NamedTuple):
@@ -25,31 +26,37 @@ def _loading(name: str) -> Iterator[None]:
     except Exception as error:  # transformers, the Hub client and safetensors share no base class
         if Path(name).is_dir():
             raise UserError(f"{name} is damaged or is not a model folder: {first_line(error)}") from error
+        if is_gated(error):
+            raise UserError(gated_advice(name)) from error
         raise UserError(
             f"Cannot load the model {name}: there is no such folder, and the Hugging Face Hub did not provide "
             f"it ({first_line(error)}). Check the name and the connection, or name a local copy."
         ) from error
 
 
-def load_config(name: str) -> Any:
+def load_config(name: str, revision: str | None = None) -> Any:
     with _loading(name):
-        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, revision: str | None = None) -> Any:
     with _loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise UserError(f"{name} has no usable tokenizer: it needs a tokenizer.json or a vocabulary file.")
     return tokenizer
 
 
-def load_pretrained(name: str, stock_class: str, weights: bool = True, safetensors_only: bool = False) -> Pretrained:
+def load_pretrained(
+    name: str, stock_class: str, weights: bool = True, safetensors_only: bool = False, revision: str | None = None
+) -> Pretrained:
     """The model in transformers' `AutoModelFor<stock_class>`; without `weights`, only its shape.
 
     Weights come in fp32 whatever their stored type: in half precision small updates round away.
     """
-    config, tokenizer = load_config(name), load_tokenizer(name)
+    if revision and Path(name).exists():
+        raise UserError(f"model.revision is for a model on the Hub, and {name} is a local folder.")
+    config, tokenizer = load_config(name, revision), load_tokenizer(name, revision)
     if getattr(config, "pad_token_id", None) is None or tokenizer.padding_side != "right":
         raise UserError(f"{name} does not pad texts on the right. bertune fine-tunes encoders such as BERT.")
     if stock_class == "MaskedLM" and config.model_type == "bert":
@@ -63,7 +70,12 @@ def load_pretrained(name: str, stock_class: str, weights: bool = True, safetenso
         if not weights:
             return Pretrained(auto.from_config(config, **options), tokenizer, set())
         model, report = auto.from_pretrained(
-            name, config=config, output_loading_info=True, use_safetensors=safetensors_only or None, **options
+            name,
+            revision=revision,
+            config=config,
+            output_loading_info=True,
+            use_safetensors=safetensors_only or None,
+            **options,
         )
 
     untrained = set(report["missing_keys"])

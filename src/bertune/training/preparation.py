@@ -35,7 +35,9 @@ def prepare(config: Config) -> Prepared:
     monitor = _choose_monitor(config, corpus)
 
     torch.manual_seed(config.seed)  # before any new weight is drawn
-    pretrained = load_pretrained(config.model.name, blueprint.stock_class, config.model.pretrained)
+    pretrained = load_pretrained(
+        config.model.name, blueprint.stock_class, config.model.pretrained, revision=config.model.revision
+    )
     network = start_network(pretrained, blueprint, config.model, config.head)
     text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.max_length, config.data.truncation)
     encoder = TextEncoder.like(pretrained.tokenizer, text)

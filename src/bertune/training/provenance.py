@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune.errors import UserError
+from bertune.hub import loaded_commit
 from bertune.runs import Run
 from bertune.training.corpus import Corpus
 from bertune.training.preparation import Prepared
@@ -17,6 +18,8 @@ def provenance(job: Prepared) -> dict[str, Any]:
     # Stored so that the run can be resumed from any working directory.
     settings["data"] |= {"source": None if config.data.train or config.data.name == "sample" else corpus.source}
     settings["model"] |= {"extra_tokens": config.model.extra_words() or None}
+    settings["model"]["revision"] = loaded_commit(config.model.name, "model", config.model.revision)
+    settings["data"]["revision"] = loaded_commit(corpus.source, "dataset", config.data.revision)
     for section, key in [("model", "name"), *(("data", key) for key in ("source", "train", "validation", "test"))]:
         if (value := settings[section][key]) and (path := Path(value).expanduser()).exists():
             settings[section][key] = str(path.absolute())
