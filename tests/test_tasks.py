@@ -18,7 +18,8 @@ import bertune
 from bertune.config import FileOptions
 from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.files import read_table
-from bertune.data.rows import Rows, Words
+from bertune.data.rows import Rows
+from bertune.data.words import Words
 from bertune.tasks import TASK_TYPES
 from bertune.tasks.masking import chosen_count, corrupt, sentence_pair
 from bertune.tasks.qa import match

@@ -14,27 +14,8 @@ from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
 from bertune.data.files import Column, Columns, Table, iter_batches
 from bertune.data.files.flags import FLAG_COLUMNS
+from bertune.data.words import Words
 from bertune.errors import UserError
-
-
-class Words(str):
-    """A text that came split into words, joined by single spaces."""
-
-    words: list[str]
-
-    @classmethod
-    def join(cls, words: Iterable[object]) -> "Words":
-        parts = list(map(str, words))
-        text = cls(" ".join(parts))
-        text.words = parts
-        return text
-
-    @property
-    def spans(self) -> np.ndarray:
-        """Where each word starts and ends, [words, 2]."""
-        lengths = np.array([len(word) for word in self.words], dtype=int)
-        ends = (lengths + 1).cumsum() - 1
-        return np.column_stack([ends - lengths, ends])
 
 
 def objects(values: Iterable[Any]) -> np.ndarray:

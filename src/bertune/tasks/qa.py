@@ -16,6 +16,7 @@ from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import fold
 from bertune.data.labels import tidy, unpack
 from bertune.data.rows import Rows, objects
+from bertune.data.words import TokenWords
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.sequences import Encoded
@@ -128,16 +129,14 @@ class QuestionAnswering(Task):
         return [sequence._replace(targets=(np.arange(sequence.outputs)[:, None] == winners).astype(np.float32))]
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
-        spans = tokens[1].spans
-        if not len(spans):
+        words = TokenWords(text[1], tokens[1].spans)
+        if not len(words):
             return self.specimen()
         logits, first, last, probability = max(map(_best_span, pieces))
         if self.may_abstain and (doubt := min(pieces, key=lambda one: one.outputs[0].sum())).outputs[0].sum() > logits:
             return self.specimen() | {"score": float(softmax(doubt.outputs, 0)[0].prod())}
-        words = spans[:, 2]  # an answer takes whole words
-        start, end = spans[words.searchsorted(words[first]), 0], spans[words.searchsorted(words[last], "right") - 1, 1]
-        found = text[1][start:end].lstrip()
-        return {"prediction": found, "start": int(end - len(found)), "end": int(end), "score": probability}
+        start, end = words.extent(words.word_ids[first], words.word_ids[last])  # an answer takes whole words
+        return {"prediction": text[1][start:end], "start": start, "end": end, "score": probability}
 
     def specimen(self) -> Record:
         return {"prediction": "", "start": 0, "end": 0, "score": 0.0}

@@ -15,7 +15,8 @@ from bertune.data.files.clues import name_rank
 from bertune.data.files.conll import TAG
 from bertune.data.framing import Windows
 from bertune.data.labels import namer, unpack
-from bertune.data.rows import Rows, Words
+from bertune.data.rows import Rows
+from bertune.data.words import TokenWords, Words
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.sequences import Encoded
@@ -126,24 +127,13 @@ class Tagging(Task):
             probabilities[sequence.kept] += outputs * np.minimum(depth, depth[::-1])[:, None]
         probabilities /= probabilities.sum(1, keepdims=True)
 
-        if isinstance(text[0], Words):
-            words = text[0].spans
-            firsts = spans[:, 1].searchsorted(words[:, 0], "right")
-            has_token = firsts < spans[:, 0].searchsorted(words[:, 1])
-        else:
-            firsts = np.flatnonzero(np.diff(spans[:, 2], prepend=-1))
-            words = np.column_stack([spans[firsts, 0], spans[np.append(firsts, len(spans))[1:] - 1, 1]])
-            has_token = np.ones(len(words), bool)
-        tags, scores = ["O"] * len(words), np.ones(len(words))
-        for word in np.flatnonzero(has_token):
-            own = probabilities[firsts[word]]
-            tags[word], scores[word] = self.labels[own.argmax()], own.max()
-
-        entities = []
-        for name, first, last in runs(tags):
-            start, end = words[first, 0], words[last, 1]
-            start = end - len(text[0][start:end].lstrip())  # some tokenizers count the space before a word
-            entities.append(entity(text[0], name, start, end) | {"score": float(scores[first : last + 1].mean())})
+        words = TokenWords(text[0], spans)
+        by_word = probabilities[words.first_tokens]
+        tags, scores = [self.labels[index] for index in by_word.argmax(1)], by_word.max(1)
+        entities = [
+            entity(text[0], name, *words.extent(first, last)) | {"score": float(scores[first : last + 1].mean())}
+            for name, first, last in runs(tags)
+        ]
         return {"prediction": entities}
 
     def specimen(self) -> Record:
