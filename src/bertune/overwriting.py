@@ -1,52 +1,144 @@
-"""The one rule on replacing files: only what bertune wrote, and nobody has changed since, is replaced."""
+"""The one rule on replacing and deleting files: only what bertune wrote, and nobody has changed since.
+
+Each file's checksum is recorded as it is written. A run or a sweep keeps the records in its own folder, so that they
+move with it. Those of other outputs are in the cache.
+"""
 
 import hashlib
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import xxhash
+
+from bertune import terminal
 from bertune.errors import UserError
-from bertune.storage import cache_folder, replacing
+from bertune.storage import cache_folder, files_of, remove, replacing
+
+RECORDS = ".bertune-checksums"  # in a run's or a sweep's folder
+FILE_MANAGER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")  # they appear when a folder is merely looked at
 
 
 def check_replaceable(path: Path, force: bool = False) -> None:
     """Refuse to write at `path` if that would lose somebody's work. Call it before any slow work."""
-    if force or not path.exists() or _is_empty(path):
-        return
-    with suppress(OSError):
-        if _record_of(path).read_text() == _checksum(path):
-            return
-    raise UserError(
-        f"{path} exists, and bertune did not write it or it has been changed since. "
-        "Choose another name, or add --force to replace it."
-    )
+    if not force and (file := _first_foreign_file(path)):
+        raise UserError(f"{_reason(file)} Move it away, write somewhere else, or add --force to replace it.")
 
 
 @contextmanager
 def writing(path: Path, force: bool = False) -> Iterator[Path]:
     """Like `storage.replacing`, for a file or folder that a user may have made or edited."""
     check_replaceable(path, force)
+    with _recorded(path) as draft:
+        yield draft
+        check_replaceable(path, force)  # it may have been edited in the meantime
+
+
+@contextmanager
+def writing_in_training(path: Path) -> Iterator[Path]:
+    """For a file that a run cannot do without. A refusal would waste the training, so an edited one is renamed."""
+    with _recorded(path) as draft:
+        yield draft
+        if file := _first_foreign_file(path):
+            names = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
+            kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+            terminal.note(f"{_reason(file)} {path.name} is kept as {kept.name}.")
+
+
+def may_replace(path: Path) -> bool:
+    """For a write or a deletion that can be skipped. If it must be, the user is told."""
+    if file := _first_foreign_file(path):
+        terminal.note(f"{_reason(file)} {path.name} is left as it is.")
+    return file is None
+
+
+def remove_if_ours(path: Path) -> bool:
+    if removable := may_replace(path):
+        remove(path)
+    return removable
+
+
+def adopt(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """If there is no record of `path`, as in an older run, record the files that `is_ours` recognises."""
+    files = files_of(path)
+    if not any(map(_recorded_checksums, files)):
+        for file in files:
+            if _is_regular(file) and is_ours(file):
+                _record(file, _checksum(file))
+
+
+def claim(path: Path, force: bool) -> None:
+    """Check now for a write that comes later. With `force`, that write may replace what is there now."""
+    check_replaceable(path, force)
+    if force and _first_foreign_file(path):
+        if all(map(_is_regular, files_of(path))):
+            for file in files_of(path):
+                _record(file, _checksum(file))
+        else:
+            raise UserError(f"{path} is or holds a link, which even --force does not replace. Move it away.")
+
+
+@contextmanager
+def _recorded(path: Path) -> Iterator[Path]:
     with replacing(path) as draft:
         yield draft
-        checksum = _checksum(draft)
-        check_replaceable(path, force)  # it may have been edited in the meantime
-    with suppress(OSError), replacing(_record_of(path)) as record:  # without a record, the next write needs --force
-        record.write_text(checksum)
+        checksums = {path / file.relative_to(draft): _checksum(file) for file in files_of(draft)}
+        for file, checksum in checksums.items():
+            _record(file, checksum, mode="a")  # until the swap is done, a kill may leave either version
+    for file, checksum in checksums.items():
+        _record(file, checksum)
 
 
-def _is_empty(path: Path) -> bool:
-    return not any(path.iterdir()) if path.is_dir() else path.is_file() and not path.stat().st_size
+def _first_foreign_file(path: Path) -> Path | None:
+    """A file at or below `path` whose content would be lost with it."""
+
+    def is_foreign(file: Path) -> bool:
+        if not _is_regular(file):
+            return True
+        if file.name in FILE_MANAGER_FILES or (file == path and file.stat().st_size == 0):
+            return False
+        recorded = _recorded_checksums(file)
+        return not recorded or _checksum(file) not in recorded
+
+    return next(filter(is_foreign, files_of(path)), None)
 
 
-def _record_of(path: Path) -> Path:
-    """Where the checksum of what bertune last wrote at `path` is kept."""
-    return cache_folder() / "written" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
+def _reason(file: Path) -> str:
+    if _recorded_checksums(file):
+        return f"{file} has been changed since bertune wrote it."
+    return f"{file} exists, and bertune has no record of writing it."
 
 
-def _checksum(path: Path) -> str:
-    if path.is_dir():
-        entries = [(entry.name, _checksum(entry)) for entry in sorted(path.iterdir())]
-        return hashlib.sha256(repr(entries).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _is_regular(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def _record_places(file: Path) -> list[Path]:
+    """Where the record of `file` may be, the nearest place first."""
+    file = file.parent.resolve() / file.name
+    keys = [(folder / RECORDS, file.relative_to(folder)) for folder in file.parents[:2] if (folder / RECORDS).is_dir()]
+    keys.append((cache_folder() / "written", file))
+    return [folder / xxhash.xxh3_128_hexdigest(os.fsencode(key.as_posix())) for folder, key in keys]
+
+
+def _recorded_checksums(file: Path) -> set[str]:
+    checksums: set[str] = set()
+    for place in _record_places(file):
+        with suppress(OSError):
+            checksums.update(place.read_text(errors="replace").split())
+    return checksums
+
+
+def _record(file: Path, checksum: str, mode: str = "w") -> None:
+    place = _record_places(file)[0]
+    with suppress(OSError):  # without a record, the next write needs --force
+        place.parent.mkdir(parents=True, exist_ok=True)
+        with place.open(mode) as record:
+            record.write(f"{checksum}\n")

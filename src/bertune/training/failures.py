@@ -1,6 +1,5 @@
 """What is recorded, and what the user is told, when a run does not finish."""
 
-import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,13 +17,13 @@ def recording_failure(run: Run) -> Iterator[None]:
         yield
     except Pruned:
         run.update(status="pruned")
-        for folder in (run.checkpoint.parent, run.model):
-            shutil.rmtree(folder, ignore_errors=True)
+        run.drop_checkpoint()
+        shutil.rmtree(run.model, ignore_errors=True)
         raise
     except Interrupted:
         run.update(status="interrupted")
         if not run.result.get("sweep"):
-            terminal.note(f"To continue: {_resume_command(run)}", "Stopped")
+            terminal.note(f"To continue: {run.resume_command}", "Stopped")
         raise
     except Exception as error:
         with suppress(OSError):  # the disk may be what failed
@@ -40,9 +39,7 @@ def advising(run: Run) -> Iterator[None]:
     except (OSError, RuntimeError, MemoryError, SafetensorError) as error:
         text = f"{error!r} {error.__context__!r}".lower()
         if any(sign in text for sign in ("no space left", "quota exceeded", "file too large")):
-            after = (
-                f"what was saved before is whole. Then: {_resume_command(run)}" if run.exists else "then start again."
-            )
+            after = f"what was saved before is whole. Then: {run.resume_command}" if run.exists else "then start again."
             raise UserError(f"The disk is full. Free some space; {after}") from error
         if any(sign in text for sign in ("out of memory", "allocate memory", "memoryerror")):
             raise UserError(
@@ -50,7 +47,3 @@ def advising(run: Run) -> Iterator[None]:
                 "result in less memory, or lower data.max_length, or freeze layers with model.freeze."
             ) from error
         raise
-
-
-def _resume_command(run: Run) -> str:
-    return f"bertune resume {shlex.quote(run.short_path)}"

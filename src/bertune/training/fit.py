@@ -1,7 +1,6 @@
 """A run from start to finish."""
 
 import gc
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,13 +52,14 @@ def fit(order: Order, resuming: bool = False) -> None:
                 check_same_data(run, job.data.corpus)
                 run.update(status="running", error=None)
             else:
+                run.check_unused()
                 run.create(overrides=order.overrides, sweep=order.sweep, **provenance(job))
             show_plan(job)
             with recording_failure(run), tracking(config, run, job.data.corpus.task) as loggers:
                 if not trained:
                     with local_ranks(job.placement, config, order.callbacks):
                         loop.train(job, run, stop, loggers, [*order.callbacks, *order.watchers])
-                shutil.rmtree(run.checkpoint.parent, ignore_errors=True)
+                run.drop_checkpoint()
                 stop.deferring = False
                 stop.raise_if_received()
                 gc.collect()  # Lightning's objects refer to each other, and hold the optimiser's state
