@@ -10,6 +10,7 @@ from sklearn import metrics
 
 import bertune
 from bertune.inference.engine import TorchEngine
+from bertune.inference.scoring import Scoring
 from bertune.tasks.classification import Classification, accuracy_interval
 from toys import on, same_weights, toy_rows, weights_of, write_csv
 
@@ -103,8 +104,8 @@ def test_early_stopping_waits_for_its_patience(train, monkeypatch):
 
 
 def test_the_test_split_is_scored_once_after_training_and_decides_nothing(train, monkeypatch, tmp_path):
-    scored, score = [], Classification.score
-    monkeypatch.setattr(Classification, "score", lambda self, rows: scored.append(len(rows)) or score(self, rows))
+    scored, answers = [], Scoring.answers
+    monkeypatch.setattr(Scoring, "answers", lambda self, rows: scored.append(len(self.examples)) or answers(self, rows))
     run = train("trainer.max_epochs=3")
     assert scored == [23, 23, 23, 19]
 

@@ -8,15 +8,14 @@ from bertune.cli.options import read_labelled
 from bertune.errors import counted
 from bertune.inference.predictor import load
 from bertune.inference.score_table import score_rows
-from bertune.tasks.intervals import intervals, resample
 
 
 def command(args: argparse.Namespace) -> None:
     predictor = load(args.run, args.head, args.precision, args.windows)
-    task, records = predictor.task, predictor.scored(*read_labelled(args, predictor.manifest))
-    scores = task.score(records)
+    evaluation = predictor.evaluation(*read_labelled(args, predictor.manifest))
+    task, scores, rows = predictor.task, evaluation.scores, evaluation.outcomes.rows
     if args.json:
-        print(json.dumps(scores | {"rows": len(records)}))
+        print(json.dumps(scores | {"rows": rows}))
     else:
-        heading, resamples = counted(len(records), "row"), resample(task, records, task.HEADLINES)
-        terminal.table(score_rows(task, {heading: scores}, {heading: intervals(task, scores, len(records), resamples)}))
+        heading, intervals = counted(rows, "row"), evaluation.intervals(evaluation.resample(task.HEADLINES))
+        terminal.table(score_rows(task, {heading: scores}, {heading: intervals}))

@@ -1,7 +1,7 @@
 """Predicting with a saved model, a stock one or an export."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import repeat
@@ -10,16 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bertune import terminal
 from bertune.config import PRECISIONS
 from bertune.data.encoding import Text, TextEncoder
 from bertune.data.rows import Rows
-from bertune.errors import UserError
+from bertune.errors import UserError, counted
 from bertune.inference.manifest import Manifest, find_model
 from bertune.inference.runtime import GRAPH, OnnxEngine, is_export
 from bertune.inference.scoring import Engine, Scoring
+from bertune.inference.training_rows import TrainingRows
 from bertune.quiet import quiet_libraries
 from bertune.records import Record
+from bertune.tasks.diagnosis import diagnose
+from bertune.tasks.evaluation import Evaluation
 from bertune.tasks.examples import Examples, TokenList
+from bertune.tasks.probabilities import as_plain
 from bertune.terminal import Bar
 
 if TYPE_CHECKING:
@@ -64,14 +69,15 @@ def load(
         encoder = TextEncoder.like(tokenizer, manifest.text)
     if windows:
         encoder.settings = replace(encoder.settings, truncation="windows")
-    return Predictor(engine, encoder, manifest)
+    return Predictor(engine, encoder, manifest, found.resolve() if isinstance(found, Path) else None)
 
 
 class Predictor:
     """Cleans and cuts texts as training did, and answers in the order given."""
 
-    def __init__(self, engine: Engine, encoder: TextEncoder, manifest: Manifest) -> None:
+    def __init__(self, engine: Engine, encoder: TextEncoder, manifest: Manifest, folder: Path | None = None) -> None:
         self.engine, self.encoder, self.manifest, self.task = engine, encoder, manifest, manifest.fitted_task
+        self.folder = folder
 
     @property
     def labels(self) -> list[str]:
@@ -90,15 +96,42 @@ class Predictor:
         if not inputs or len(inputs) != len(given):
             raise UserError(f"Expected one label for each text, but got {len(given)} for {len(inputs)}.")
         checked = self.task.labels_of(Rows.given(inputs, [self.task.read_label(label) for label in given]))
-        return self.task.score(self.scored(inputs, checked))
+        return self.evaluation(inputs, checked).scores
+
+    def evaluation(self, texts: Iterable[Text], labels: Sequence[Any]) -> Evaluation:
+        """Score any number of rows, and say on standard error what would make the scores misleading."""
+        training, trained_on = TrainingRows.beside(self.folder), 0
+
+        def counting() -> Iterator[Text]:
+            nonlocal trained_on
+            for text in texts:
+                trained_on += text in training
+                yield text
+
+        evaluation = Evaluation(self.task, self._answers(counting(), len(labels), labels))
+        if trained_on:
+            terminal.note(
+                f"The model was trained on {trained_on:,} of the {counted(len(labels), 'row')} here, "
+                "so these scores overstate how it does on new texts.",
+                "Warning",
+            )
+        class_rows = dict(zip(self.labels, training.class_rows.tolist(), strict=False))
+        for finding in diagnose(self.task, evaluation.scores, evaluation.outcomes, "text", class_rows):
+            terminal.note(finding.message, "Warning")
+        return evaluation
 
     def scored(self, texts: Iterable[Text], labels: Sequence[Any]) -> list[Record]:
         """Each row's answer, with its label."""
-        return list(self.answers(texts, len(labels), labels))
+        return list(self._answers(texts, len(labels), labels))
 
-    def answers(
+    def answers(self, texts: Iterable[Text], count: int, explain: bool = False) -> Iterator[Record]:
+        """Each row's answer, as plain data."""
+        with closing(self._answers(texts, count, explain=explain)) as answers:
+            yield from map(as_plain, answers)
+
+    def _answers(
         self, texts: Iterable[Text], count: int, labels: Iterable[Any] | None = None, explain: bool = False
-    ) -> Iterator[Record]:
+    ) -> Generator[Record, None, None]:
         """Holds one chunk of rows at a time."""
         with closing(Bar("Explain" if explain else "Predict", count)) as bar:
             for chunk, chunk_labels in _chunks(texts, repeat(None) if labels is None else labels):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bertune.tasks import Task
+from bertune.tasks.intervals import format_interval
 
 
 def score_rows(
@@ -13,6 +14,6 @@ def score_rows(
     for name, metric in task.METRICS.items():
         if any(name in scores for scores in metrics.values()):
             lines.append([metric.title, *(f"{one[name]:.4f}" if name in one else "-" for one in metrics.values())])
-        if all(bounds := [intervals.get(split, {}).get(name) for split in metrics]):
-            lines.append(["  95% interval", *("{:.3f} to {:.3f}".format(*ends) for ends in bounds if ends)])
+        if any(bounds := [intervals.get(split, {}).get(name) for split in metrics]):
+            lines.append(["  95% interval", *(format_interval(ends) if ends else "-" for ends in bounds)])
     return lines

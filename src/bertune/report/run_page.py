@@ -7,6 +7,7 @@ from bertune.report.charts import Axis, Chart, Series
 from bertune.report.curves import read_curves
 from bertune.runs import Run
 from bertune.tasks import task_of
+from bertune.tasks.diagnosis import remarks
 
 
 def run_page(run: Run) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def run_page(run: Run) -> dict[str, Any]:
     page: dict[str, Any] = {
         "result": result,
         "task": task,
+        "remarks": remarks(result),
         "curves": [
             curve("Training loss", "train/loss", Axis("loss", zero=True)),
             curve(f"Validation {monitor}", f"validation/{monitor}", Axis(monitor), "line dots"),

@@ -28,10 +28,8 @@ def confusion(task: Task, records: Sequence[Record]) -> dict[str, Any]:
 
 def classes(task: Task, records: Sequence[Record]) -> dict[str, Any]:
     """The weakest first."""
-    true, found, right = Counter[str](), Counter[str](), Counter[str]()
-    for ours, theirs in map(task.class_sets, records):
-        for counter, members in ((true, ours), (found, theirs), (right, ours & theirs)):
-            counter.update(member[0] for member in members)
+    outcomes = task.count_outcomes(records)
+    true, found, right = outcomes.true, outcomes.predicted, outcomes.right
     rows = [
         {
             "name": name,

@@ -1,6 +1,6 @@
 """Tasks have no weights. They turn rows into sequences, and a network's outputs into answers and scores.
 
-Nothing here imports torch until it scores, so that an export predicts without it.
+Nothing here imports torch, so that an export predicts and is scored without it.
 """
 
 from typing import Any

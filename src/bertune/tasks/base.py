@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import batched
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,8 +20,12 @@ from bertune.data.rows import Rows
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.sequences import Encoded
+from bertune.tasks.facts import Facts, join_facts
+from bertune.tasks.outcomes import ClassSets, Outcomes
 
 _DROPPED = np.empty(0, int)
+CHUNK_RECORDS, CHUNK_PROBABILITIES = 4096, 4_000_000  # the most that are turned into facts at once
+GUESSED_SPANS = 0.1  # an F1 that spans picked at random can reach
 
 
 class Example(NamedTuple):
@@ -43,6 +49,7 @@ class Piece(NamedTuple):
 class Metric(NamedTuple):
     title: str
     sign: int = 1  # 1 if higher is better, -1 if lower is, and 0 if it cannot pick a model
+    macro: bool = False  # whether it is a mean over classes
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,10 @@ class Task(ABC):
     PIPELINE: ClassVar[str | None] = "text-classification"  # transformers' name for the task, if it has one
     VIEWS: ClassVar[tuple[str, ...]] = ()  # for the report, of: confusion, classes, calibration, scatter
     GRADE: ClassVar[str]  # what the mean of `grade` is called
+
+    @cached_property
+    def label_index(self) -> dict[str, int]:
+        return {label: index for index, label in enumerate(self.labels)}
 
     # Reading
 
@@ -151,7 +162,7 @@ class Task(ABC):
 
     def condense(self, piece: Piece) -> Piece:
         """Drop what `answer` has no use for, where keeping it for a whole split would be too much."""
-        return Piece(piece.sequence._replace(ids=_DROPPED, segments=_DROPPED), piece.outputs)
+        return Piece(piece.sequence._replace(ids=_DROPPED, segments=_DROPPED, targets=None), piece.outputs)
 
     @abstractmethod
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record: ...
@@ -168,9 +179,13 @@ class Task(ABC):
         """The mix of the head's outputs that an explanation should account for. None if there is none to give."""
         return None
 
-    def calibrated(self, records: list[Record]) -> tuple[float, list[Record]]:
-        """A temperature for the logits, and the records under it."""
-        return 1.0, records
+    def temperature(self, records: Sequence[Record]) -> float:
+        """What the logits should be divided by for the model to be as sure as it is right."""
+        return 1.0
+
+    def rescaled(self, record: Record, temperature: float) -> Record:
+        """The record as the model gives it once its logits are divided by the temperature."""
+        return record
 
     def fields(self, text: Text) -> Record:
         return dict(zip(self.FIELDS, text, strict=False))
@@ -186,30 +201,40 @@ class Task(ABC):
     # Scores
 
     @abstractmethod
-    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        """Arrays with an entry for each record, from which `measures` compute."""
+    def facts(self, records: Sequence[Record]) -> Facts:
+        """Arrays with an entry for each record, from which `measures` compute. Keep the entries small."""
 
     @abstractmethod
     def measures(self) -> dict[str, Callable[..., Any]]:
         """Each metric as a function of the facts. It gives NaN where it is undefined."""
 
-    def score(self, records: Sequence[Record]) -> dict[str, float]:
-        facts = self.facts(records)
+    def gather_facts(self, records: Iterable[Record]) -> Facts:
+        size = max(1, min(CHUNK_RECORDS, CHUNK_PROBABILITIES // max(len(self.labels), 1)))
+        return join_facts(map(self.facts, batched(records, size)))
+
+    def score_facts(self, facts: Facts) -> dict[str, float]:
         scores = {name: float(measure(*facts)) for name, measure in self.measures().items()}
         return {name: round(value, 6) for name, value in scores.items() if not np.isnan(value)}
 
-    def exact_intervals(self, scores: dict[str, float], rows: int) -> dict[str, tuple[float, float]]:
+    def score(self, records: Iterable[Record]) -> dict[str, float]:
+        return self.score_facts(self.gather_facts(records))
+
+    def count_outcomes(self, records: Iterable[Record], outcomes: Outcomes | None = None) -> Outcomes:
+        """Count the records' labels and predictions, on top of `outcomes` if that is given."""
+        outcomes = outcomes or Outcomes()
+        for record in records:
+            outcomes.add(record["label"], record.get("prediction"), self.class_sets(record))
+        return outcomes
+
+    def exact_intervals(self, scores: Mapping[str, float], rows: int) -> dict[str, tuple[float, float]]:
         """95% intervals that a formula gives better than a bootstrap does."""
         return {}
 
-    def warnings(self, records: Sequence[Record]) -> list[str]:
-        predictions = {repr(record["prediction"]) for record in records}
-        if len(predictions) > 1 or len({repr(record["label"]) for record in records}) == 1:
-            return []
-        return [
-            f"The model answers {self.show(records[0]['prediction'])!r} for every validation text. It has collapsed "
-            "or not learnt yet: try a lower optim.lr, more steps or another seed."
-        ]
+    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
+        """If guessing could score as well, the comparison that shows it. This default is for tasks of spans."""
+        if self.USES_SPANS and scores["f1"] < GUESSED_SPANS:
+            return f"its F1 is {scores['f1']:.3f}, and spans picked at random can reach {GUESSED_SPANS}"
+        return None
 
     # For people
 
@@ -225,9 +250,9 @@ class Task(ABC):
         """The mistakes, the worst first."""
         return sorted(filter(self.blunder, records), key=self.blunder, reverse=True)
 
-    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
-        """What is true of a row and what was predicted, as tuples that begin with a class. For the `classes` view."""
-        raise NotImplementedError
+    def class_sets(self, record: Record) -> ClassSets:
+        """What is true of a row and what was predicted, as tuples that begin with a class, if the task has classes."""
+        return set(), set()
 
     def show(self, value: Any) -> str:
         """A label or a prediction, in a few words."""

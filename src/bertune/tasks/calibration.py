@@ -7,6 +7,7 @@ from bertune.tasks.maths import softmax
 MIN_ROWS = 100
 MIN_MISTAKES = 5  # they alone hold the temperature up: with none it would fall to 0
 LOWEST, HIGHEST = 0.25, 8.0
+BLOCK_LOGITS = 1_000_000  # worked on at once
 
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
@@ -15,8 +16,10 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
         return 1.0
     # The loss is convex in 1 / temperature, and its slope is the expected logit less the true one.
     low, high = 1 / HIGHEST, 1 / LOWEST
-    true = logits[np.arange(len(targets)), targets].sum()
+    true = logits[np.arange(len(targets)), targets].sum(dtype=float)
+    blocks = np.array_split(logits, 1 + logits.size // BLOCK_LOGITS)
     for _ in range(20):
         middle = (low + high) / 2
-        low, high = (low, middle) if (softmax(logits * middle) * logits).sum() > true else (middle, high)
+        expected = sum((softmax(block * middle) * block).sum(dtype=float) for block in blocks)
+        low, high = (low, middle) if expected > true else (middle, high)
     return round(1 / middle, 4)

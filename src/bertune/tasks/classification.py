@@ -1,9 +1,8 @@
 """One label for each text or pair."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +16,13 @@ from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.calibration import fit_temperature
-from bertune.tasks.maths import f1, log, pooled, softmax
+from bertune.tasks.class_metrics import ClassCounts, macro_auroc
+from bertune.tasks.facts import BlockMatrix, Facts
+from bertune.tasks.maths import beats_chance, log, pooled, softmax
+from bertune.tasks.outcomes import ClassSets, Outcomes
+from bertune.tasks.probabilities import Probabilities, as_array, as_plain
+
+USEFUL_RECALL = 0.2  # how far macro recall must be on the way from chance to 1, to make up for a poor accuracy
 
 
 def accuracy_interval(accuracy: float, rows: int) -> tuple[float, float]:
@@ -35,11 +40,11 @@ class Classification(Task):
     METRICS: ClassVar = {
         "accuracy": Metric("accuracy"),
         "majority_accuracy": Metric("  majority class", 0),
-        "f1": Metric("macro f1"),
-        "precision": Metric("macro precision"),
-        "recall": Metric("macro recall"),
+        "f1": Metric("macro f1", macro=True),
+        "precision": Metric("macro precision", macro=True),
+        "recall": Metric("macro recall", macro=True),
         "mcc": Metric("mcc"),
-        "auroc": Metric("auroc"),
+        "auroc": Metric("auroc", macro=True),
         "loss": Metric("loss", -1),
     }
     HEADLINES: ClassVar[tuple[str, ...]] = ("accuracy", "f1")
@@ -71,12 +76,8 @@ class Classification(Task):
     def label_notes(self, rows: Rows) -> list[str]:
         return index_notes(rows.usable_labels, self.labels, rows.table.origin)
 
-    @cached_property
-    def _index(self) -> dict[str, int]:
-        return {label: index for index, label in enumerate(self.labels)}
-
     def strata(self, labels: Any) -> np.ndarray:
-        return np.array([self._index[label] for label in labels])
+        return np.array([self.label_index[label] for label in labels])
 
     def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
         classes = self.strata(labels)
@@ -95,7 +96,7 @@ class Classification(Task):
         return Blueprint("SequenceClassification", "softmax", len(self.labels))
 
     def target(self, label: str) -> np.ndarray:
-        return np.array(self._index[label])
+        return np.array(self.label_index[label])
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
         if len(pieces) == 1:
@@ -104,77 +105,78 @@ class Classification(Task):
         return self._answer(softmax(pooled([Piece(sequence, log(outputs)) for sequence, outputs in pieces])))
 
     def _answer(self, probabilities: np.ndarray) -> Record:
-        by_label = dict(zip(self.labels, probabilities.tolist(), strict=True))
-        return {"prediction": self.labels[probabilities.argmax()], "probabilities": by_label}
+        prediction = self.labels[probabilities.argmax()]
+        return {"prediction": prediction, "probabilities": Probabilities(self.label_index, probabilities)}
+
+    def _array(self, record: Record) -> np.ndarray:
+        return as_array(record["probabilities"], self.label_index)
 
     def specimen(self) -> Record:
-        return self._answer(np.ones(len(self.labels)))
+        return as_plain(self._answer(np.ones(len(self.labels))))
 
     def margin(self, answer: Record) -> float:
-        *_, second, first = sorted([0.0, *answer["probabilities"].values()])
+        second, first = np.partition(np.append(0.0, self._array(answer)), -2)[-2:]
         return math.log(first / second) if second else math.inf
 
     def focus(self, answer: Record) -> np.ndarray | None:
         """The predicted class's logit, less those of its rivals by their probabilities."""
-        mix = -np.array(list(answer["probabilities"].values())) - 1e-12
-        mix[self._index[answer["prediction"]]] = 0
+        mix = -np.nan_to_num(self._array(answer)).astype(float) - 1e-12
+        mix[self.label_index[answer["prediction"]]] = 0
         return mix / -mix.sum() + (mix == 0)
 
-    def _probabilities(self, records: Sequence[Record]) -> np.ndarray:
-        return np.array([list(record["probabilities"].values()) for record in records])
+    def temperature(self, records: Sequence[Record]) -> float:
+        row = np.dtype((np.float32, (len(self.labels),)))
+        logits = np.fromiter((log(self._array(record)) for record in records), row, len(records))
+        return fit_temperature(logits, self.strata(record["label"] for record in records))
 
-    def calibrated(self, records: list[Record]) -> tuple[float, list[Record]]:
-        logits = log(self._probabilities(records))
-        temperature = fit_temperature(logits, self.strata(record["label"] for record in records))
+    def rescaled(self, record: Record, temperature: float) -> Record:
         if temperature == 1:
-            return 1.0, records
-        scaled = softmax(logits / temperature)
-        return temperature, [record | self._answer(row) for record, row in zip(records, scaled, strict=True)]
+            return record
+        return record | self._answer(softmax(log(self._array(record).astype(float)) / temperature))
 
-    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        import torch
-
-        probabilities = self._probabilities(records)
-        targets = self.strata(record["label"] for record in records)
-        return tuple(map(torch.from_numpy, (probabilities.argmax(1), targets, probabilities)))
+    def facts(self, records: Sequence[Record]) -> Facts:
+        """Each row's predicted class, its true class, that class's probability, and every class's."""
+        probabilities = np.array([self._array(record) for record in records])
+        predicted, true = np.nanargmax(probabilities, 1), self.strata(record["label"] for record in records)
+        own, small = probabilities[np.arange(len(true)), true], np.min_scalar_type(len(self.labels))
+        if np.isnan(probabilities).any():  # stored with only the likeliest classes, which is too few for AUROC
+            probabilities = probabilities[:, :0]
+        return predicted.astype(small), true.astype(small), own, BlockMatrix(probabilities)
 
     def measures(self) -> dict[str, Callable[..., Any]]:
-        from torchmetrics.functional import classification as metrics
-
-        classes = len(self.labels)
-
-        def macro(metric: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda predicted, true, _: metric(predicted, true, classes, "macro", validate_args=False)
-
-        def macro_f1(predicted: Any, true: Any, *_: Any) -> Any:
-            # The bootstrap calls this 500 times, and torchmetrics would build a whole confusion matrix for each.
-            predicted, true = predicted.numpy(), true.numpy()
-            counts = [np.bincount(one, minlength=classes) for one in (true[predicted == true], predicted, true)]
-            return f1(*counts)[counts[1] + counts[2] > 0].mean()
-
-        def mcc(predicted: Any, true: Any, _: Any) -> Any:
-            # Undefined, and so 0, where either side has one class. torchmetrics invents a value there.
-            varied = len(predicted.unique()) > 1 and len(true.unique()) > 1
-            return metrics.multiclass_matthews_corrcoef(predicted, true, classes) if varied else 0
-
-        def auroc(_: Any, true: Any, probabilities: Any) -> Any:
-            if len(present := true.unique()) == 1:  # a class with no rows has no curve
-                return np.nan
-            return np.mean([metrics.binary_auroc(probabilities[:, k], true == k) for k in present])
+        def from_counts(metric: Callable[[ClassCounts], float]) -> Callable[..., float]:
+            return lambda predicted, true, *_: metric(ClassCounts.of(predicted, true, len(self.labels)))
 
         return {
-            "accuracy": lambda predicted, true, *_: (predicted == true).numpy().mean(),
-            "f1": macro_f1,
-            "precision": macro(metrics.multiclass_precision),
-            "recall": macro(metrics.multiclass_recall),
-            "mcc": mcc,
-            "auroc": auroc,
-            "loss": lambda _, true, probabilities: -log(probabilities.gather(1, true[:, None]).numpy()).mean(),
-            "majority_accuracy": lambda _, true, __: true.bincount().max() / len(true),
+            "accuracy": lambda predicted, true, *_: (predicted == true).mean(),
+            "f1": from_counts(ClassCounts.macro_f1),
+            "precision": from_counts(ClassCounts.macro_precision),
+            "recall": from_counts(ClassCounts.macro_recall),
+            "mcc": from_counts(ClassCounts.mcc),
+            "auroc": lambda _, true, own, probabilities: macro_auroc(true, own, probabilities),
+            "loss": lambda _, __, own, ___: -log(own).mean(dtype=float),
+            "majority_accuracy": from_counts(ClassCounts.majority_accuracy),
         }
 
-    def exact_intervals(self, scores: dict[str, float], rows: int) -> dict[str, tuple[float, float]]:
+    def exact_intervals(self, scores: Mapping[str, float], rows: int) -> dict[str, tuple[float, float]]:
         return {"accuracy": accuracy_interval(scores["accuracy"], rows)}
+
+    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
+        """Class weights trade accuracy for the rare classes, so trailing the majority class is no fault in itself."""
+        accuracy, majority, rows = scores["accuracy"], scores["majority_accuracy"], outcomes.rows
+        true = np.array(list(outcomes.true.values())) / rows
+        predicted = np.array([outcomes.predicted[name] for name in outcomes.true]) / rows
+        # The accuracy of the same answers in a random order, and its variance, as in the test of Cohen's kappa.
+        shuffled = true @ predicted
+        variance = (shuffled + shuffled**2 - true * predicted @ (true + predicted)) / rows
+        recall = np.mean([outcomes.right[name] / count for name, count in outcomes.true.items()])
+        useful = recall - 1 / len(true) >= USEFUL_RECALL * (1 - 1 / len(true))
+        guessing = not beats_chance(accuracy, shuffled, variance)
+        if accuracy <= majority and (guessing or not useful):
+            return f"its accuracy is {accuracy:.3f}, and always answering the majority class scores {majority:.3f}"
+        if guessing:
+            return f"its accuracy is {accuracy:.3f}, and guessing scores {shuffled:.3f}, give or take luck"
+        return None
 
     def grade(self, record: Record) -> float:
         return float(record["prediction"] == record["label"])
@@ -182,7 +184,7 @@ class Classification(Task):
     def blunder(self, record: Record) -> float:
         return (1 - self.grade(record)) * record["probabilities"][record["prediction"]]
 
-    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
+    def class_sets(self, record: Record) -> ClassSets:
         return {(record["label"],)}, {(record["prediction"],)}
 
     def confidence(self, answer: Record) -> float | None:

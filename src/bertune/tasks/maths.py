@@ -1,5 +1,6 @@
 """Arithmetic that several tasks share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,11 @@ def log(probabilities: Any) -> np.ndarray:
 def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
     exponentials = np.exp(logits - logits.max(axis, keepdims=True))
     return exponentials / exponentials.sum(axis, keepdims=True)
+
+
+def beats_chance(score: float, expected: float, variance: float) -> bool:
+    """Whether a score is above what guessing gives, at the intervals' 95% level. A perfect score always is."""
+    return score >= 1 or score > expected + 1.96 * math.sqrt(max(variance, 0))
 
 
 def f1(right: Any, predicted: Any, true: Any) -> Any:

@@ -13,7 +13,7 @@ from bertune.records import Record
 from bertune.report import write_report
 from bertune.runs import Run
 from bertune.storage import write_json
-from bertune.tasks.intervals import intervals, resample
+from bertune.tasks.evaluation import Evaluation
 from bertune.training.corpus import Corpus
 from bertune.training.datamodule import examples_of
 from bertune.training.predictions import write_predictions
@@ -25,7 +25,7 @@ def conclude(config: Config, corpus: Corpus, run: Run, test: bool, device: Any =
     predictor = load(run, config.head._target_, device=device)
     if not run.analysis_file.exists():
         records = run.predictions("validation")
-        resamples = _record_scores(run, "validation", corpus, records, run.result["metrics"]["validation"])
+        resamples = _record_intervals(run, "validation", Evaluation(corpus.task, records))
         write_json(run.analysis_file, {"resamples": resamples, "explanations": _explain_worst(predictor, records)})
     if test and "test" in corpus.splits:
         _score_test(run, corpus, predictor)
@@ -34,16 +34,11 @@ def conclude(config: Config, corpus: Corpus, run: Run, test: bool, device: Any =
     write_report(run.path, config.report_texts)
 
 
-def _record_scores(
-    run: Run, name: str, corpus: Corpus, records: list[Record], scores: dict[str, float]
-) -> dict[str, list[float]]:
-    result, task = run.result, corpus.task
-    wanted = dict.fromkeys([*task.HEADLINES, result["monitor"]])
-    resamples = resample(task, records, [metric for metric in wanted if metric in scores])
-    run.update(
-        metrics=result["metrics"] | {name: scores},
-        intervals=result.get("intervals", {}) | {name: intervals(task, scores, len(records), resamples)},
-    )
+def _record_intervals(run: Run, name: str, evaluation: Evaluation) -> dict[str, list[float]]:
+    """Returns the bootstrap draws behind them."""
+    result = run.result
+    resamples = evaluation.resample([*evaluation.task.HEADLINES, result["monitor"]])
+    run.update(intervals=result.get("intervals", {}) | {name: evaluation.intervals(resamples)})
     return resamples
 
 
@@ -54,7 +49,9 @@ def _score_test(run: Run, corpus: Corpus, predictor: Predictor) -> None:
         scoring.run_all(bar)
     records = scoring.answers(split.texts())
     if split.labels is not None:
-        _record_scores(run, "test", corpus, records, corpus.task.score(records))
+        evaluation = Evaluation(corpus.task, records)
+        run.update(metrics=run.result["metrics"] | {"test": evaluation.scores})
+        _record_intervals(run, "test", evaluation)
     write_predictions(run, "test", corpus, examples, records)  # last, since a sweep takes this file to mean done
 
 

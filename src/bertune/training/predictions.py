@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from bertune.records import Record, write_records
 from bertune.runs import Run
 from bertune.tasks.examples import Examples
+from bertune.tasks.probabilities import as_stored
 from bertune.training.corpus import Corpus
 
 
@@ -13,7 +14,7 @@ def write_predictions(run: Run, name: str, corpus: Corpus, examples: Examples, r
     split = corpus.splits[name]
     columns = split.numbers.tolist(), examples.tokens.lengths.sum(1).tolist(), examples.cut_rows().tolist()
     whole = (
-        {"row": number, **corpus.task.fields(text), **record, "length": length, "cut": cut}
+        {"row": number, **corpus.task.fields(text), **as_stored(record), "length": length, "cut": cut}
         for text, record, number, length, cut in zip(split.texts(), records, *columns, strict=True)
     )
     write_records(whole, run.predictions_file(name))

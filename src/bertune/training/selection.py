@@ -1,18 +1,27 @@
 """Keeping the model that is best on validation data."""
 
 import json
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from lightning import Callback, Trainer
 
 from bertune import terminal
+from bertune.errors import counted
 from bertune.inference.manifest import BEST_RECORD
 from bertune.inference.saved import save_model
+from bertune.inference.training_rows import TrainingRows
+from bertune.records import Record
 from bertune.runs import Run
 from bertune.storage import replacing, write_json
+from bertune.tasks.diagnosis import Finding, diagnose, remarks
 from bertune.training.meter import Meter
 from bertune.training.predictions import write_predictions
 from bertune.training.preparation import Prepared
+
+# The rate that an encoder can bear falls with its width. This allows 1.3e-4 for BERT-base and 8e-4 for bert_tiny.
+HIGHEST_RATE_TIMES_WIDTH = 0.1
 
 
 class KeepBest(Callback):
@@ -24,6 +33,14 @@ class KeepBest(Callback):
     def __init__(self, run: Run, job: Prepared, meter: Meter) -> None:
         self.run, self.job, self.monitor, self.meter = run, job, job.monitor, meter
         self.history: list[dict[str, Any]] = []
+        corpus, labels = job.data.corpus, job.data.corpus.splits["train"].labels
+        self.class_rows: dict[str, int] = {}  # only where head.class_weights could be set, and is not
+        if corpus.task.NAME == "classification" and not job.config.head.class_weights:
+            counts = Counter(labels)
+            self.class_rows = {name: counts[name] for name in corpus.task.labels}
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        TrainingRows.of(self.job.data.corpus.splits["train"].texts(), self.class_rows.values()).write(self.run)
 
     @property
     def best(self) -> dict[str, Any]:
@@ -37,6 +54,7 @@ class KeepBest(Callback):
             "metrics": {"validation": best["calibrated_metrics"]},
             "temperature": best["temperature"],
             "warnings": best["warnings"],
+            "remarks": remarks(best),
             "best_step": best["step"],
             "history": self.history,
         }
@@ -45,13 +63,15 @@ class KeepBest(Callback):
         if trainer.sanity_checking:
             return
         metrics, totals = pl_module.metrics, self.meter.totals
+        findings = self._diagnose(pl_module, trainer.global_step)
         entry = {
             "step": trainer.global_step,
             "epoch": round(totals.examples / len(self.job.data.train), 2),
             "train_seconds": round(totals.seconds, 2),
             "train_loss": self.meter.take_mean_loss(),
             "metrics": metrics,
-            "warnings": pl_module.task.warnings(pl_module.records),
+            "warnings": [finding.message for finding in findings],
+            "remarks": [finding.remark for finding in findings],
         }
         self.history.append(entry)
         for logger in trainer.loggers:
@@ -67,14 +87,28 @@ class KeepBest(Callback):
             f"{' (best)' if improved else ''}, after {terminal.duration(totals.seconds)}",
         )
 
+    def _diagnose(self, module: Any, step: int) -> list[Finding]:
+        task, config = module.task, self.job.config
+        width = self.job.network.model.config.hidden_size
+        if config.optim.lr * width > HIGHEST_RATE_TIMES_WIDTH and config.model.freeze != "all":
+            advice = f"A rate of {config.optim.lr:g} is high for a model of this size: try a lower optim.lr."
+        else:
+            advice = f"It had {counted(step, 'step')} of training, and more may help."
+        outcomes = task.count_outcomes(module.records)
+        return diagnose(task, module.metrics, outcomes, "validation text", self.class_rows, advice)
+
     def _save(self, module: Any, entry: dict[str, Any]) -> None:
         job, task = self.job, module.task
         module.check_finite()
-        temperature, records = 1.0, module.records
+        temperature = 1.0
         if job.config.calibrate and job.manifest.head != "custom":  # only a stock output layer can absorb it
-            temperature, records = task.calibrated(records)
-        metrics = entry["metrics"] if temperature == 1 else task.score(records)
-        write_predictions(self.run, "validation", job.data.corpus, job.data.validation, records)
+            temperature = task.temperature(module.records)
+
+        def records() -> Iterator[Record]:
+            return (task.rescaled(record, temperature) for record in module.records)
+
+        metrics = entry["metrics"] if temperature == 1 else task.score(records())
+        write_predictions(self.run, "validation", job.data.corpus, job.data.validation, records())
         with replacing(self.run.model) as draft:
             save_model(draft, job.network, job.tokenizer, job.manifest, temperature)
             write_json(draft / BEST_RECORD, entry | {"temperature": temperature, "calibrated_metrics": metrics})

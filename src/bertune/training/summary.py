@@ -22,16 +22,15 @@ def show_plan(job: Prepared) -> None:
     if config.data.name == "file" and corpus.form:
         terminal.say("Read as", corpus.form)
     labels = corpus.task.labels
-    listed = f"; {len(labels)} classes: {', '.join(labels[:5])}{', ...' * (len(labels) > 5)}" * (len(labels) > 1)
+    shown = ", ".join(labels[:5]) + (", ..." if len(labels) > 5 else "")
+    listed = f"; {len(labels):,} classes: {shown}" if len(labels) > 1 else ""
     terminal.say("Columns", describe_columns(corpus.columns) + listed)
     cut, limit, truncation = train.cut_rows().mean(), config.data.train_length, train.framing.truncation
     if truncation == "windows":
         fate = f"the training rows make {len(train):,} windows of up to {limit}"
     else:
-        fate = (
-            f"{cut:.0%} of training rows are cut to {limit}"
-            + f", keeping the {truncation.replace('_', ' and ')}" * bool(cut)
-        )
+        keeping = f", keeping the {truncation.replace('_', ' and ')}" if cut else ""
+        fate = f"{cut:.0%} of training rows are cut to {limit}{keeping}"
     terminal.say("Length", f"{train.lengths.mean():.0f} tokens on average; {fate}")
     terminal.say("Hardware", ", ".join(job.placement.describe().values()))
     for note in corpus.notes:

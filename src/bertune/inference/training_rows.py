@@ -1,0 +1,55 @@
+"""What a run remembers of its training rows, so that a later evaluation can be put in context.
+
+The file lies beside `model/` and not in it. That folder may be published, and a hash confirms a guessed text.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import xxhash
+
+from bertune.data.cleaning import clean
+from bertune.data.encoding import Text
+from bertune.errors import UserError, first_line
+from bertune.runs import Run
+from bertune.storage import replacing
+
+FILE = "training_rows.npz"
+
+
+def _hash(text: Text) -> int:
+    """Equal for texts that differ only in case and spacing. Runs store these, so the rule must not change."""
+    return xxhash.xxh3_64_intdigest("\n".join(map(clean, text)).casefold().encode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    hashes: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # of the texts, sorted
+    class_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # where class weights are on offer
+
+    @classmethod
+    def of(cls, texts: Iterable[Text], class_rows: Iterable[int]) -> "TrainingRows":
+        return cls(np.sort(np.fromiter(map(_hash, texts), np.uint64)), np.fromiter(class_rows, int))
+
+    def write(self, run: Run) -> None:
+        with replacing(run.path / FILE) as draft, draft.open("wb") as file:
+            np.savez(file, hashes=self.hashes, class_rows=self.class_rows)
+
+    @classmethod
+    def beside(cls, model: Path | None) -> "TrainingRows":
+        """Empty for a model outside its run, and for a run that did not store them."""
+        if model is None or model != Run(model.parent).model or not (file := model.parent / FILE).is_file():
+            return cls()
+        try:
+            with np.load(file) as stored:
+                return cls(stored["hashes"], stored["class_rows"])
+        except (ValueError, KeyError, EOFError, BadZipFile) as error:
+            raise UserError(f"{file} is damaged: {first_line(error)}. Delete it to evaluate without it.") from error
+
+    def __contains__(self, text: Text) -> bool:
+        key = np.uint64(_hash(text))
+        place = self.hashes.searchsorted(key)
+        return bool(place < len(self.hashes) and self.hashes[place] == key)

@@ -1,0 +1,58 @@
+"""A row's probability for each class, held so that thousands of classes stay affordable."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from bertune.records import Record
+
+MANY_CLASSES = 200  # with more than these, a run stores only part of each row's probabilities
+STORED_CLASSES = 10
+
+
+class Probabilities(Mapping[str, float]):
+    """Reads like a dict by class name, but costs 4 bytes a class: all rows share one `index` of the names."""
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, index: Mapping[str, int], array: np.ndarray) -> None:
+        self.index, self.array = index, array
+
+    def __getitem__(self, name: str) -> float:
+        return float(self.array[self.index[name]])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.index)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+
+def as_array(probabilities: Mapping[str, float], index: Mapping[str, int]) -> np.ndarray:
+    """In the order of the classes. Those that a stored record left out are NaN."""
+    if isinstance(probabilities, Probabilities):
+        return probabilities.array
+    if len(probabilities) == len(index):
+        return np.array(list(probabilities.values()))
+    array = np.full(len(index), np.nan)
+    array[[index[name] for name in probabilities]] = list(probabilities.values())
+    return array
+
+
+def as_plain(record: Record) -> Record:
+    """The record as users get it, with a real dict of every class."""
+    if not isinstance(probabilities := record.get("probabilities"), Probabilities):
+        return record
+    return record | {"probabilities": dict(zip(probabilities, probabilities.array.tolist(), strict=True))}
+
+
+def as_stored(record: Record) -> Record:
+    """The record as a run stores it. Of many classes it keeps the likeliest, the predicted and the true ones."""
+    if len(probabilities := record.get("probabilities", ())) <= MANY_CLASSES:
+        return as_plain(record)
+    likeliest = np.argpartition(-probabilities.array, STORED_CLASSES)[:STORED_CLASSES]
+    names = list(probabilities)
+    kept = {names[place] for place in likeliest}
+    for given in (record["prediction"], record.get("label", [])):
+        kept.update([given] if isinstance(given, str) else given)
+    return record | {"probabilities": {name: probabilities[name] for name in sorted(kept, key=probabilities.index.get)}}
