@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from tokenizers import Tokenizer
 
-from bertune.data.cleaning import clean
+from bertune.data.cleaning import clean, remove_cleaning
 
 Text = tuple[str, ...]  # a row's texts: one, a pair, or a context and its candidates
 
@@ -71,11 +71,17 @@ class Template:
 class TextEncoder:
     def __init__(self, backend: Tokenizer, settings: TextSettings) -> None:
         self.backend, self.settings = backend, settings
+        if settings.clean:
+            remove_cleaning(backend)  # `cleaned` does it, so that spans refer to the cleaned text
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = not settings.typed_specials
         self.templates = {texts: Template(backend, texts) for texts in (1, 2)}
         self.specials = {token.content: i for i, token in backend.get_added_tokens_decoder().items() if token.special}
+
+    def __reduce__(self) -> tuple[type["TextEncoder"], tuple[Tokenizer, TextSettings]]:
+        """Copies go through `__init__`, since a copied tokenizer forgets `encode_special_tokens`."""
+        return type(self), (self.backend, self.settings)
 
     @classmethod
     def like(cls, tokenizer: Any, settings: TextSettings) -> "TextEncoder":

@@ -9,6 +9,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from bertune.inference.manifest import Manifest
 from bertune.inference.score_table import score_rows
+from bertune.inference.stock_tokenizer import stock_differences
 from bertune.storage import replacing
 
 SETTINGS = {
@@ -36,7 +37,7 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join([header, "|" + "---|" * len(rows[0]), *body])
 
 
-def _usage(manifest: Manifest) -> str:
+def _usage(folder: Path, manifest: Manifest) -> str:
     task, count = manifest.fitted_task, manifest.text_counts[0]
     example = "The film was [MASK]." if task.SELF_SUPERVISED else "Your text here."
     given = repr(example if count == 1 else tuple(f"Text {place + 1} of {count}." for place in range(count)))
@@ -51,7 +52,8 @@ def _usage(manifest: Manifest) -> str:
     else:
         name = f"AutoModelFor{task.blueprint().stock_class}"
         stock = f'from transformers import {name}\n\nmodel = {name}.from_pretrained("./")'
-    also = "It is also a stock transformers model, though only bertune cleans and cuts texts as training did."
+    also = "It is also a stock transformers model."
+    also += "".join(f" Only bertune {difference}." for difference in stock_differences(folder, manifest))
     return f"{ours}\n\n{also}\n\n```python\n{stock}\n```"
 
 
@@ -100,7 +102,7 @@ def write_card(folder: Path, result: dict[str, Any]) -> None:
         "Rows: " + ", ".join(f"{count:,} {split}" for split, count in result["data"]["rows"].items()) + ".",
         *([f"Labels: {labels}."] if task.labels else []),
         "## Use\n\nFrom inside this folder:",
-        _usage(manifest),
+        _usage(folder, manifest),
         "## Scores",
         _table(score_rows(task, result["metrics"], result.get("intervals", {}))),
         f"This is the model of step {result['best_step']:,}, chosen by its validation {_plain(result['monitor'])}, "

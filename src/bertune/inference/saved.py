@@ -11,8 +11,9 @@ from torch import Tensor
 from bertune.data.encoding import stock_settings
 from bertune.errors import UserError, first_line
 from bertune.inference.manifest import Manifest
+from bertune.inference.stock_tokenizer import save_tokenizer
 from bertune.nn.assembly import stored_network
-from bertune.nn.heads import Head, build_head
+from bertune.nn.heads import Head, ScoreHead, build_head
 from bertune.nn.network import Network
 from bertune.nn.pooled import PooledNetwork
 from bertune.nn.pretrained import load_config, load_pretrained
@@ -33,7 +34,7 @@ class Loaded(NamedTuple):
     manifest: Manifest
 
 
-def _above_encoder(network: Network) -> dict[str, Tensor]:
+def above_encoder_weights(network: Network) -> dict[str, Tensor]:
     prefix = f"model.{network.model.base_model_prefix}."
     return {name: value for name, value in network.state_dict().items() if not name.startswith(prefix)}
 
@@ -41,17 +42,11 @@ def _above_encoder(network: Network) -> dict[str, Tensor]:
 def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifest, temperature: float = 1.0) -> None:
     if manifest.head == "custom":
         network.model.base_model.save_pretrained(folder)
-        save_file(_above_encoder(network), folder / OWN_HEAD_WEIGHTS)
+        save_file(above_encoder_weights(network), folder / OWN_HEAD_WEIGHTS)
     else:
         with network.stock_form(manifest.labels, temperature) as model:
             model.save_pretrained(folder)
-    # Bring the stock tokenizer as close to ours as its settings allow.
-    tokenizer.model_max_length = manifest.text.max_length
-    side = "left" if manifest.text.truncation == "tail" else "right"
-    settings = {"split_special_tokens": not manifest.fitted_task.SELF_SUPERVISED, "truncation_side": side}
-    tokenizer.init_kwargs |= settings  # only these keys are saved, and with the attributes' values
-    vars(tokenizer).update(settings)
-    tokenizer.save_pretrained(folder)
+    save_tokenizer(folder, tokenizer, manifest)
     manifest.write(folder)
     for file in folder.glob("*.safetensors"):  # the library makes them for their owner alone
         shutil.copymode(folder / "config.json", file)
@@ -60,13 +55,15 @@ def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifes
 def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
     manifest = Manifest.read(folder)
     custom, blueprint = manifest.head == "custom", manifest.fitted_task.blueprint()
-    if custom and head is None:
+    if not custom:
+        _refuse_head(folder, head)
+    elif head is None:
         raise UserError(
             f"{folder} was trained with the head class {manifest.head_class}. Loading a model never runs code "
             "that it names, so name the class yourself: --head CLASS, or load(..., head=CLASS)."
         )
     model, tokenizer, untrained = load_pretrained(str(folder), blueprint.stock_class, safetensors_only=True)
-    if custom and head is not None:
+    if head is not None:
         arguments = blueprint.classes, manifest.head_options
         network = PooledNetwork(
             model, lambda output: build_head(head, output.in_features, *arguments), manifest.pooling
@@ -81,23 +78,31 @@ def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
 def _load_own_head(network: Network, file: Path) -> None:
     try:
         weights = load_file(file)
-        if differing := weights.keys() ^ _above_encoder(network).keys():
+        if differing := weights.keys() ^ above_encoder_weights(network).keys():
             raise RuntimeError(f"only one of them has {min(differing)}")
         network.load_state_dict(weights, strict=False)
     except (OSError, RuntimeError, SafetensorError) as error:
         raise UserError(f"{file} is damaged, or does not fit this head class: {first_line(error)}") from error
 
 
-def load_stock(name: str) -> Loaded:
+def _refuse_head(model: Path | str, head: str | type[Head] | None) -> None:
+    if head is not None:
+        raise UserError(f"{model} has a built-in head, so a head class would be ignored. Leave the class out.")
+
+
+def load_stock(name: str, head: str | type[Head] | None = None) -> Loaded:
     """A model that bertune did not train."""
+    _refuse_head(name, head)
     config = load_config(name)
     architecture = "".join(config.architectures or ())
     if (task := next((task for end, task in STOCK_TASKS.items() if architecture.endswith(end)), None)) is None:
         raise UserError(f"{name} has not been trained for a task. Fine-tune it first, with model.name={name}.")
-    if task == "classification" and config.problem_type == "regression":
-        task = "regression"
-    elif task == "classification" and (config.problem_type == "multi_label_classification" or config.num_labels == 1):
+    if task == "classification" and config.problem_type == "multi_label_classification":
         task = "multilabel"
+    elif task == "classification" and (config.problem_type == "regression" or config.num_labels == 1):
+        task = "regression"
+        if config.num_labels > 1:
+            raise UserError(f"{name} gives {config.num_labels} numbers for a text, and bertune's regression gives one.")
     labels = [config.id2label[index] for index in range(config.num_labels)]
     if len(set(labels)) < len(labels):
         raise UserError(f"{name} gives two of its classes the same name. Correct id2label in its config.json.")
@@ -105,6 +110,8 @@ def load_stock(name: str) -> Loaded:
     blueprint = TASK_TYPES[task](labels).blueprint()
     model, tokenizer, untrained = load_pretrained(name, blueprint.stock_class)
     network = stored_network(model, blueprint).eval()
+    if task == "regression" and config.problem_type != "regression":  # such as a reranker
+        network.head = ScoreHead(network.head)
     if any(parameter.requires_grad for key, parameter in model.named_parameters() if key in untrained) or (
         untrained and isinstance(network, PooledNetwork)
     ):

@@ -112,6 +112,20 @@ class RegressionHead(LinearHead):
         return self.linear.weight * self.spread, self.linear.bias * self.spread + self.mean
 
 
+class ScoreHead(Head):
+    """A stock model's single logit as a score from 0 to 1, which is how `pipeline()` reads it."""
+
+    def __init__(self, logit: Head) -> None:
+        super().__init__()
+        self.logit = logit
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.logit(pooled)
+
+    def activate(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+
 class ContestHead(Head):
     """The outputs of one example compete in a softmax, as do the tokens that might begin an answer.
 
