@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from bertune.batch import Batch
 from bertune.data.encoding import Text, TextEncoder
-from bertune.errors import UserError
+from bertune.data.words import TokenWords
+from bertune.errors import UserError, first_line
 from bertune.inference.engine import TorchEngine
 from bertune.records import Record
 from bertune.sequences import Encoded
@@ -34,41 +38,78 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
     weights, read = np.zeros(count), np.zeros(count, bool)
     for start, kept in zip(windows.starts[:MOST_WINDOWS], windows.kept, strict=False):
         sources = framing.sources([len(part.ids) for part in tokens], start)
-        gains = _integrate(engine, framing.frame([part.ids for part in tokens], start), sources >= 0, focus)
-        weights[sources[sources >= 0]] += gains[sources >= 0] * (kept / max(windows.kept.sum(), 1))
-        read[sources[sources >= 0]] = True
+        own = sources >= 0
+        try:
+            gains = _integrate(engine, framing.frame([part.ids for part in tokens], start), own, focus)
+        except UserError:
+            raise
+        except Exception as error:  # an architecture or a head may have no gradient, and memory may run out
+            raise UserError(f"This model's answer cannot be explained: {first_line(error)}") from error
+        weights[sources[own]] += gains * (kept / max(windows.kept.sum(), 1))
+        read[sources[own]] = True
 
     words: list[Record] = []
-    before = 0
-    for part, (_, spans) in zip(map(encoder.cleaned, text), tokens, strict=True):
-        places, end = np.flatnonzero(read[before : before + len(spans)]), -1
-        for word in np.split(places, np.flatnonzero(np.diff(spans[places, 2])) + 1) if len(places) else ():
-            spelling = part[spans[word[0], 0] : spans[word[-1], 1]].lstrip()
-            space = "\n" * bool(words) if end < 0 else " " * bool(spans[word[-1], 1] - len(spelling) > end)
-            end = spans[word[-1], 1]
-            words.append({"word": spelling, "space": space, "weight": round(float(weights[before + word].sum()), 4)})
-        before += len(spans)
+    cuts = np.cumsum([len(part.ids) for part in tokens])[:-1]
+    for part, own, *by_token in zip(text, tokens, np.split(weights, cuts), np.split(read, cuts), strict=True):
+        found = _words(encoder.cleaned(part), own.spans, *by_token)
+        if words and found:
+            found[0]["space"] = "\n"
+        words += found
     return words
 
 
+def _words(text: str, spans: np.ndarray, weights: np.ndarray, read: np.ndarray) -> list[Record]:
+    """One text's words, each with the summed weight of its tokens. Those of which no token was read are left out."""
+    if not len(words := TokenWords(text, spans[:, :2])):
+        return []
+    sums, kept = np.bincount(words.word_ids, weights), np.unique(words.word_ids[read])
+    starts, ends = words.spans[kept].T
+    gaps = starts > np.append(starts[:1], ends[:-1])
+    return [
+        {"word": text[start:end], "space": " " if gap else "", "weight": round(float(weight), 4)}
+        for start, end, gap, weight in zip(starts, ends, gaps, sums[kept], strict=True)
+    ]
+
+
+class _ExtraEmbeddings(TorchFunctionMode):
+    """Within this mode, ids past the end of the embedding `table` look up the rows of `extra`.
+
+    A mode holds for its own thread alone and changes no module, so other threads can go on predicting. And the
+    ids survive whatever a model does to its inputs: Longformer pads them, and BART shifts them for its decoder.
+    """
+
+    def __init__(self, table: Tensor, extra: Tensor) -> None:
+        super().__init__()
+        self.table, self.extra = table, extra
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.embedding or args[1] is not self.table:
+            return func(*args, **kwargs or {})
+        ids, size = args[0], len(self.table)
+        usual = self.table.detach()[ids.clamp(max=size - 1)]
+        return torch.where((ids >= size)[..., None], self.extra[(ids - size).clamp(min=0)], usual)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
 def _integrate(engine: TorchEngine, sequence: Encoded, own: np.ndarray, focus: np.ndarray) -> np.ndarray:
-    """Each token's share of the change in `outputs @ focus`. Tokens that are not the text's `own` stay as they are."""
+    """The share of each of the text's `own` tokens in the change of `outputs @ focus`. The others stay as they are."""
     model, device = engine.network.model, engine.device
-    table = model.get_input_embeddings()
-    actual = table.weight.detach()[torch.from_numpy(sequence.ids).to(device)]
-    path = (actual - table.weight.detach()[model.config.pad_token_id]) * torch.from_numpy(own).to(device)[:, None]
+    if not own.any():
+        return np.zeros(0)
+    table = model.get_input_embeddings().weight
+    actual = table.detach()[torch.from_numpy(sequence.ids[own]).to(device)]
+    path = actual - table.detach()[model.config.pad_token_id]
     slopes = torch.zeros_like(actual)
     for left in ((torch.arange(STEPS, device=device) + 0.5) / STEPS).split(max(1, engine.pass_tokens // len(own))):
-        points = (actual - left[:, None, None] * path).requires_grad_()  # [steps, tokens, hidden]
-
-        def substitute(_: Any, __: Any, embedded: torch.Tensor, points: torch.Tensor = points) -> torch.Tensor:
-            return points.view_as(embedded)
-
-        batch = Batch.pack([sequence] * len(left)).moved(device)
-        with table.register_forward_hook(substitute), torch.enable_grad():
-            with engine.autocast(engine.rounds(3 * STEPS * len(own))):
-                outputs = engine.network(batch)
-            if outputs.shape[1:] != focus.shape:
-                raise UserError("Explanations need a head that gives one logit a class.")
-            slopes += torch.autograd.grad((outputs * outputs.new_tensor(focus)).sum(), points)[0].sum(0)
+        points = (actual - left[:, None, None] * path).requires_grad_()  # [steps, own tokens, hidden]
+        ids = np.tile(sequence.ids.astype(np.int64), (len(left), 1))
+        ids[:, own] = len(table) + np.arange(len(left) * len(actual)).reshape(len(left), -1)
+        batch = Batch.pack([sequence._replace(ids=row) for row in ids]).moved(device)
+        autocast = engine.autocast(engine.rounds(3 * STEPS * len(own)))
+        with autocast, _ExtraEmbeddings(table, points.flatten(0, 1)):
+            outputs = engine.network(batch)
+        if outputs.shape[1:] != focus.shape:
+            raise UserError("Explanations need a head that gives one logit a class.")
+        slopes += torch.autograd.grad((outputs * outputs.new_tensor(focus)).sum(), points)[0].sum(0)
     return (slopes * path).sum(1).div(STEPS).cpu().numpy()
