@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from bertune.batch import Batch
+from bertune.errors import UserError
 from bertune.hardware import AUTOCAST_TYPES, choose_precision
 from bertune.nn.network import Network
 from bertune.nn.prepacked import prepacked
+from bertune.nn.trial import forward_error
 from bertune.sequences import Encoded, group_by_length
 
 SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
@@ -27,10 +29,22 @@ class TorchEngine:
         self._automatic = precision == "auto"
         self.pass_tokens = 2048 if device.type == "cpu" else 16384  # fits a CPU's cache, or keeps a GPU busy
 
+    def __getstate__(self) -> dict[str, object]:
+        """Prepacked weights cannot be copied or pickled. A copy makes its own when it needs them."""
+        return {name: value for name, value in vars(self).items() if name != "_rounding_network"}
+
     def rounds(self, tokens: int) -> bool:
         config = self.network.model.config
         flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2
-        return self._half is not None and not (self._automatic and flops < SMALL_JOB_FLOPS)
+        if self._half is None or (self._automatic and flops < SMALL_JOB_FLOPS):
+            return False
+        if self._half_error and not self._automatic:
+            raise UserError(f"This {config.model_type} fails in half precision ({self._half_error}). Use precision 32.")
+        return not self._half_error
+
+    @cached_property
+    def _half_error(self) -> str | None:
+        return forward_error(self.network, self._half, self.device)
 
     @cached_property
     def _rounding_network(self) -> Network:

@@ -1,22 +1,27 @@
 """Converting a model to ONNX."""
 
+import copy
+import io
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from bertune.data.cleaning import add_cleaning
 from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
-from bertune.inference.manifest import TOKENIZER, Manifest
+from bertune.inference.manifest import NO_PADDING, TOKENIZER, Manifest
 from bertune.inference.runtime import GRAPH, OUTPUT
 from bertune.nn.families import family_of
 from bertune.nn.int8 import quantise
 from bertune.nn.network import Network
-from bertune.nn.stock import takes_segments
+from bertune.nn.stock import READS_PADDING, takes_segments
 from bertune.quiet import quiet_exporter
 
 FUSED_OPSET = 23  # the first with Attention. Stock models stay below it, as torch fuses some of theirs wrongly
 PLAIN_OPSET = 20
+UNTRACEABLE = {"funnel", "longformer"}  # their code in transformers branches on the length of the input
 
 
 class _Graph(nn.Module):
@@ -29,15 +34,24 @@ class _Graph(nn.Module):
         return logits, self.network.head.activate(logits).clone()  # an output of its own, even if equal
 
 
+def export_obstacle(network: Network) -> str | None:
+    """Why the network cannot be exported, where that is known without trying."""
+    if (kind := network.model.config.model_type) in UNTRACEABLE:
+        return f"A {kind} cannot be exported to ONNX: torch cannot trace it for texts of any length."
+    return None
+
+
 def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest: Manifest, int8: bool) -> None:
     """With `int8`, the network is of no further use in torch."""
+    if obstacle := export_obstacle(network):
+        raise UserError(obstacle)
     require("onnxscript", "onnx")
     if int8:
         quantise(network.model.base_model)
     names = ["input_ids", "attention_mask", *["token_type_ids"] * takes_segments(network.model.config)]
     examples = [torch.ones(2, 5, dtype=torch.int64) for _ in names]
     try:
-        with quiet_exporter():
+        with quiet_exporter(), redirect_stderr(io.StringIO()):  # a failed trace prints its whole graph
             program = torch.onnx.export(
                 _Graph(network.cpu(), names).eval(),
                 (examples,),
@@ -53,7 +67,12 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths in them
+    if network.model.config.model_type in READS_PADDING:
+        program.model.metadata_props[NO_PADDING] = "true"
     folder.mkdir()
     program.save(folder / GRAPH, external_data=True)  # which the runtime maps, and so loads faster
-    encoder.backend.save(str(folder / TOKENIZER))
+    tokenizer = copy.deepcopy(encoder.backend)
+    if manifest.text.clean:
+        add_cleaning(tokenizer, typed_specials=manifest.fitted_task.SELF_SUPERVISED)
+    tokenizer.save(str(folder / TOKENIZER))
     manifest.write(folder)

@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 MANIFEST = "bertune.json"
 TOKENIZER = "tokenizer.json"
 BEST_RECORD = "validation.json"
+NO_PADDING = "no_padding"  # a key in the metadata of an export whose answers padding would change
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Network(nn.Module):
         if family := family_of(self.model.config):
             return encode(self.model, family, batch, cls_only)
         base = self.model.base_model
-        states = stock_forward(lambda inputs: base(**inputs)[0], base.config, batch, per_token=True)
+        states = stock_forward(lambda inputs: base(**inputs)[0], base, batch, per_token=True)
         return states[batch.bounds[:-1]] if cls_only else states
 
     def padded_states(self, inputs: dict[str, Tensor], cls_only: bool = False) -> Tensor:

@@ -52,7 +52,7 @@ class PooledNetwork(Network):
         if packed:
             features = self.states(batch, cls_only=True)
         else:
-            features = stock_forward(lambda inputs: self._features(self.model, inputs), self.model.config, batch)
+            features = stock_forward(lambda inputs: self._features(self.model, inputs), self.model, batch)
         # What is left is one row a text, so full precision costs nothing and keeps the logits sharp.
         with torch.autocast(features.device.type, enabled=False):
             return self.from_cls(features.float()) if packed else self.head(features.float())

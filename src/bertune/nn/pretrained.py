@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
+from bertune import terminal
 from bertune.errors import UserError, first_line
 from bertune.hub import gated_advice, is_gated
+from bertune.nn.tokenizer import check_usable, fit_embeddings, loses_case
 
 
 class Pretrained(NamedTuple):
@@ -23,6 +27,8 @@ class Pretrained(NamedTuple):
 def _loading(name: str) -> Iterator[None]:
     try:
         yield
+    except ImportError as error:
+        raise UserError(f"{name} needs a package that is not installed: {first_line(error)}") from error
     except Exception as error:  # transformers, the Hub client and safetensors share no base class
         if Path(name).is_dir():
             raise UserError(f"{name} is damaged or is not a model folder: {first_line(error)}") from error
@@ -40,10 +46,23 @@ def load_config(name: str, revision: str | None = None) -> Any:
 
 
 def load_tokenizer(name: str, revision: str | None = None) -> Any:
+    """Where the files do not say whether to lower-case, the vocabulary decides. transformers would assume so."""
+    load = partial(AutoTokenizer.from_pretrained, name, revision=revision, trust_remote_code=False)
     with _loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
-    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"{name} has no usable tokenizer: it needs a tokenizer.json or a vocabulary file.")
+        tokenizer = load()
+    check_usable(tokenizer, name)
+    if not loses_case(tokenizer):
+        return tokenizer
+    with _loading(name):
+        if "do_lower_case" not in get_tokenizer_config(name, revision=revision):
+            tokenizer = load(do_lower_case=False)
+    if loses_case(tokenizer):
+        terminal.note(
+            f"The tokenizer of {name} is set to lower-case texts, although its vocabulary has capitals. "
+            "If the model is a cased one, set do_lower_case to false in its tokenizer_config.json."
+        )
+    else:
+        terminal.note(f"The vocabulary of {name} has capitals, so texts keep their case. Its files do not say.")
     return tokenizer
 
 
@@ -64,22 +83,30 @@ def load_pretrained(
     auto = getattr(transformers, f"AutoModelFor{stock_class}")
     if type(config) not in auto._model_mapping:
         raise UserError(f"{name} is a {config.model_type}, for which transformers has no {auto.__name__}.")
+    if other_task := not "".join(config.architectures or ()).endswith(f"For{stock_class}"):
+        config.problem_type, config.num_labels = None, 2  # the defaults, which question answering relies on
     # Not the folder's own choice of attention, which can name a kernel to download and run.
     options = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": None}
     with _loading(name):
         if not weights:
-            return Pretrained(auto.from_config(config, **options), tokenizer, set())
-        model, report = auto.from_pretrained(
-            name,
-            revision=revision,
-            config=config,
-            output_loading_info=True,
-            use_safetensors=safetensors_only or None,
-            **options,
-        )
+            model, untrained = auto.from_config(config, **options), set()
+        else:
+            model, report = auto.from_pretrained(
+                name,
+                revision=revision,
+                config=config,
+                output_loading_info=True,
+                ignore_mismatched_sizes=other_task,
+                use_safetensors=safetensors_only or None,
+                **options,
+            )
+            untrained = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
-    untrained = set(report["missing_keys"])
     lost = sorted(key for key in untrained if key.startswith(f"{model.base_model_prefix}.") and "pooler" not in key)
     if lost:
         raise UserError(f"{name} is damaged: it lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
+    for key, parameter in model.named_parameters():
+        if key in untrained and key.endswith(".bias"):  # Longformer's class leaves one as raw memory
+            torch.nn.init.zeros_(parameter)
+    fit_embeddings(model, tokenizer, name)
     return Pretrained(model, tokenizer, untrained)

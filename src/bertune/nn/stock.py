@@ -12,6 +12,8 @@ from bertune.batch import Batch
 from bertune.sequences import group_by_length
 
 GROUP_WASTE = 128  # padding tokens worth about one more pass
+# These mix neighbouring positions without the attention mask, so padding changes their answers.
+READS_PADDING = {"convbert", "fnet", "funnel", "mobilebert", "nystromformer", "yoso"}
 
 
 def takes_segments(config: Any) -> bool:
@@ -19,20 +21,23 @@ def takes_segments(config: Any) -> bool:
 
 
 def stock_forward(
-    forward: Callable[[dict[str, Tensor]], Tensor], config: Any, batch: Batch, per_token: bool = False
+    forward: Callable[[dict[str, Tensor]], Tensor], model: Any, batch: Batch, per_token: bool = False
 ) -> Tensor:
     """Run `forward` on padded groups of like length. Gives [B, ...] in the batch's order, or `per_token` [T, ...]."""
-    index, real = batch.grid()
+    config, (index, real) = model.config, batch.grid()
+    unpadded = config.model_type in READS_PADDING and not model.training
     inputs = {"input_ids": batch.ids[index].masked_fill(~real, config.pad_token_id), "attention_mask": real.long()}
     if takes_segments(config):
         inputs["token_type_ids"] = batch.segments[index] * real
 
-    if not index.is_cpu:  # on a GPU one pass is the cheapest, and picking rows would make the host wait
+    if (
+        not index.is_cpu and not unpadded
+    ):  # on a GPU one pass is the cheapest, and picking rows would make the host wait
         outputs = forward(inputs)
         return outputs[batch.sequence_of_token(), batch.positions] if per_token else outputs
 
     rows: dict[int, Tensor] = {}
-    for group in group_by_length(batch.lengths, GROUP_WASTE, size=index.numel()):
+    for group in group_by_length(batch.lengths, 0 if unpadded else GROUP_WASTE, size=index.numel()):
         outputs = forward({name: x[group, : batch.lengths[group[0]]] for name, x in inputs.items()})
         rows |= dict(zip(group, outputs.unbind(), strict=True))
     return torch.cat([rows[i][:length] if per_token else rows[i][None] for i, length in enumerate(batch.lengths)])
@@ -48,6 +53,11 @@ class _Encoded(nn.Module):
     def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> Any:
         pooled = None if self.pooler is None else self.pooler(inputs_embeds)
         return BaseModelOutputWithPooling(last_hidden_state=inputs_embeds, pooler_output=pooled)
+
+
+def is_separable(config: Any) -> bool:
+    """Whether `above_encoder` works. The task classes of Longformer and BART need the tokens themselves."""
+    return config.model_type != "longformer" and not getattr(config, "is_encoder_decoder", False)
 
 
 def above_encoder(model: Any) -> Any:

@@ -9,7 +9,7 @@ from bertune.batch import Batch
 from bertune.nn.attention import gather
 from bertune.nn.heads import Head
 from bertune.nn.network import Network
-from bertune.nn.stock import above_encoder
+from bertune.nn.stock import above_encoder, is_separable, stock_forward
 
 
 class TokenNetwork(Network):
@@ -21,11 +21,15 @@ class TokenNetwork(Network):
 
     def forward(self, batch: Batch) -> Tensor:
         assert batch.picks is not None
+        if not is_separable(self.model.config):
+            return gather(stock_forward(self.padded, self.model, batch, per_token=True), batch.picks).float()
         picked = gather(self.states(batch), batch.picks)
         with torch.autocast(picked.device.type, enabled=False):  # these layers are narrow
             return self._logits(above_encoder(self.model)(inputs_embeds=picked[None].float()))[0]
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
+        if not is_separable(self.model.config):
+            return self._logits(self.model(**inputs))
         return self._logits(above_encoder(self.model)(inputs_embeds=self.padded_states(inputs)))
 
     @staticmethod
@@ -49,6 +53,8 @@ class MaskedNetwork(TokenNetwork):
 
     def forward(self, batch: Batch) -> Tensor:
         assert batch.picks is not None
+        if not is_separable(self.model.config):
+            return super().forward(batch)
         states = self.states(batch)
         # The stock model pools its first token, so there must be one even where nothing is picked.
         picked = torch.cat([states[:1], gather(states, batch.picks)])
@@ -59,6 +65,8 @@ class MaskedNetwork(TokenNetwork):
         return torch.cat([logits, gather(self.model.cls.seq_relationship(pooled), batch.owners)], 1)
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
+        if not is_separable(self.model.config):
+            return super().padded(inputs)
         logits, *others = above_encoder(self.model)(inputs_embeds=self.padded_states(inputs)).to_tuple()
         if not self.next_sentence:
             return logits
