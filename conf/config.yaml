@@ -33,6 +33,7 @@ head:
   dropout: null  # null keeps the architecture's own
   class_weights: null  # or balanced, to weigh every class the same in the loss
   _target_: null  # your own subclass of bertune.nn.heads.Head
+  reset: false  # true starts a new head even where model.name has a trained one for these classes
 
 data:
   source: null  # a Hub id or a local copy
@@ -51,7 +52,8 @@ data:
   labels: null  # the class names, in the order that integer labels count them
   clean: true
   batch_size: 32
-  max_length: 128
+  max_length: null  # in tokens; null is default_max_length, or the model's limit if that is lower
+  default_max_length: 128
   train_max_length: null
   truncation: head  # what a long text keeps: head, tail or head_tail; or windows, to read it all
   validation_size: 0.1

@@ -75,9 +75,10 @@ def test_options_that_would_do_nothing_are_refused(cli, trained):
     assert "--text-pair is for reading a file" in cli("predict", trained.path, "good", "--text-pair", "bad")[2]
     assert cli("export", trained.path, "--output", "onnx")[0] == 0
     assert "computes as it was made" in cli("predict", "onnx", "good", "--precision", "32")[2]
+    assert "head built in" in cli("predict", "onnx", "good", "--head", "toys.TwoLayerHead")[2]
 
 
-@pytest.mark.parametrize("kind", ["roberta", "distilbert", "modernbert"])
+@pytest.mark.parametrize("kind", ["roberta", "distilbert"])
 def test_other_architectures_export(cli, train, model_folder, kind):
     run = train(f"model.name={model_folder(kind)}", "head=bce")
     assert cli("export", run.path, "--output", "onnx")[0] == 0

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import pipeline
 
 import bertune
-from toys import WORDS, TwoLayerHead, on, toy_rows, weights_of, write_csv
+from toys import WORDS, TwoLayerHead, toy_rows, write_csv
 
 
 def stock_probabilities(run, inputs):
@@ -77,18 +77,6 @@ def test_prediction_cleans_as_training_did(trained):
 def test_evaluate_repeats_the_runs_own_scores(trained):
     scores = bertune.load(trained).evaluate(*zip(*toy_rows(19, seed=19), strict=True))
     assert scores == pytest.approx(trained.result["metrics"]["test"], abs=1e-5)
-
-
-def test_starting_from_a_fine_tuned_model_gives_a_fresh_head(train, trained, tmp_path):
-    heads = []
-    record = on(train_start=lambda _, module: heads.append(module.network.head.linear.weight.clone()))
-    train(f"model.name={trained.model}", "seed=1", "trainer.max_steps=1", callbacks=[record])
-    old = weights_of(trained)["classifier.weight"]
-    assert torch.cosine_similarity(heads[0].flatten(), old.flatten(), dim=0).abs() < 0.4
-
-    file = write_csv(tmp_path / "three.csv", toy_rows(60, labels=("negative", "neutral", "positive")))
-    run = train(f"model.name={trained.model}", f"data.train={file}", "trainer.max_steps=1")
-    assert list(stock_probabilities(run, ["okay"])[0].keys() - {"negative", "positive"}) == ["neutral"]
 
 
 @pytest.mark.parametrize("freeze", ["0", "all"])

@@ -80,6 +80,7 @@ class HeadConfig:
     class_weights: str | None
     _target_: str | None
     options: dict[str, Any] = field(default_factory=dict)  # arguments for the class in `_target_`
+    reset: bool = False
 
     def __post_init__(self) -> None:
         _one_of("head.name", self.name, ("softmax", "bce"))
@@ -121,16 +122,20 @@ class DataConfig(FileOptions, TaskOptions):
     test: str | None
     clean: bool
     batch_size: int
-    max_length: int
+    max_length: int | None
     train_max_length: int | None
     truncation: str
     validation_size: float
     limit_train: int | None
     limit_eval: int | None
     revision: str | None = None
+    default_max_length: int = field(default=128, compare=False)  # it only fills in `max_length`
 
     def __post_init__(self) -> None:
-        _positive("data", self, "batch_size", "max_length", "train_max_length", "limit_train", "limit_eval")
+        _positive("data", self, "batch_size", "limit_train", "limit_eval")
+        _positive("data", self, "max_length", "default_max_length", "train_max_length")
+        self.length_is_default = self.max_length is None  # and so gives way to a model's limit
+        self.max_length = self.scoring_length
         _one_of("data.truncation", self.truncation, TRUNCATIONS)
         _require(0 < self.validation_size < 1, "data.validation_size", self.validation_size, "between 0 and 1")
         if self.name != "file" and (self.train or self.validation or self.test):
@@ -147,8 +152,12 @@ class DataConfig(FileOptions, TaskOptions):
             raise UserError("data=file needs either data.train=PATH or data.source=HUB_ID.")
 
     @property
+    def scoring_length(self) -> int:
+        return self.max_length or self.default_max_length
+
+    @property
     def train_length(self) -> int:
-        return min(self.train_max_length or self.max_length, self.max_length)
+        return min(self.train_max_length or self.scoring_length, self.scoring_length)
 
 
 @dataclass

@@ -1,20 +1,27 @@
 """Everything that is loaded and checked before the first step, so that mistakes surface at once."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
+from bertune.batch import Batch
 from bertune.config import Config
+from bertune.data.cleaning import remove_cleaning
 from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.errors import UserError
+from bertune.hardware import AUTOCAST_TYPES
+from bertune.inference.export import export_obstacle
 from bertune.inference.manifest import Manifest
 from bertune.nn.assembly import start_network
 from bertune.nn.network import Network
 from bertune.nn.pretrained import load_pretrained
+from bertune.nn.trial import forward_error
 from bertune.training.corpus import Corpus, load_corpus
 from bertune.training.datamodule import TextData
 from bertune.training.placement import Placement
+from bertune.training.warm_start import TrainedHead, starting_point
 
 
 @dataclass
@@ -29,23 +36,31 @@ class Prepared:
 
 
 def prepare(config: Config) -> Prepared:
+    """Defaults that the model cannot meet are changed in `config`, so that the run records what it really used."""
     placement = Placement.of(config.trainer)
     corpus = load_corpus(config)
     task, blueprint = corpus.task, corpus.task.blueprint()
     monitor = _choose_monitor(config, corpus)
 
     torch.manual_seed(config.seed)  # before any new weight is drawn
-    pretrained = load_pretrained(
-        config.model.name, blueprint.stock_class, config.model.pretrained, revision=config.model.revision
-    )
+    name = starting_point(config.model.name)
+    pretrained = load_pretrained(name, blueprint.stock_class, config.model.pretrained, revision=config.model.revision)
+    trained_head = TrainedHead.of(name, pretrained) if config.model.pretrained and not config.head.reset else None
     network = start_network(pretrained, blueprint, config.model, config.head)
-    text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.max_length, config.data.truncation)
+    corpus.notes.extend(_fit_length(config, network))
+    text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.scoring_length, config.data.truncation)
+    remove_cleaning(pretrained.tokenizer.backend_tokenizer)  # an earlier run's; this one has its own settings
     encoder = TextEncoder.like(pretrained.tokenizer, text)
     texts = min(2, len(corpus.columns.texts) + config.data.next_sentence)  # in one sequence
-    _check_lengths(config, network, shortest=encoder.templates[texts].specials + texts)
+    _check_room(config, shortest=encoder.templates[texts].specials + texts)
 
     data = TextData(corpus, encoder, config)
     _check_epoch(config, len(data.batches))
+    if error := _check_forward(config, network, data, placement.precision):
+        config.trainer.precision, placement = "32", replace(placement, precision="32-true")
+        corpus.notes.append(f"Training in fp32, since this architecture fails in half precision ({error}).")
+    if obstacle := export_obstacle(network):
+        corpus.notes.append(obstacle)
     head, options = config.head, asdict(task)
     manifest = Manifest(
         task=task.NAME,
@@ -59,6 +74,8 @@ def prepare(config: Config) -> Prepared:
         task_options=options,
         precision="32" if config.trainer.precision.startswith("32") else "auto",
     )
+    if trained_head:
+        corpus.notes.append(trained_head.carry_over(network, manifest))
     return Prepared(config, placement, network, pretrained.tokenizer, data, manifest, monitor)
 
 
@@ -73,10 +90,31 @@ def _choose_monitor(config: Config, corpus: Corpus) -> str:
     return monitor
 
 
-def _check_lengths(config: Config, network: Network, shortest: int) -> None:
-    longest = network.max_length
-    if longest and config.data.max_length > longest:
-        raise UserError(f"data.max_length={config.data.max_length} is past this model's limit of {longest} tokens.")
+def _fit_length(config: Config, network: Network) -> list[str]:
+    """Lower a default length to the model's limit. Returns a note if it did."""
+    wanted, longest = config.data.scoring_length, network.max_length
+    if longest is None or wanted <= longest:
+        return []
+    if not config.data.length_is_default:
+        raise UserError(f"data.max_length={wanted} is past this model's limit of {longest} tokens.")
+    config.data.max_length = longest
+    return [f"data.max_length is {longest}, this model's limit, instead of the default {wanted}."]
+
+
+def _check_forward(config: Config, network: Network, data: TextData, precision: str) -> str | None:
+    """Refuse an architecture that cannot run. Returns the error if only the precision that `auto` chose fails."""
+    batch = Batch.pack(*data.train.encode(np.argmin(data.train.lengths, keepdims=True)))
+    kind, cpu = network.model.config.model_type, torch.device("cpu")
+    if (error := forward_error(network, AUTOCAST_TYPES[precision], cpu, batch)) is None:
+        return None
+    if exact_error := forward_error(network, None, cpu, batch):
+        raise UserError(f"bertune cannot run this {kind} for task={config.task}: {exact_error}")
+    if config.trainer.precision != "auto":
+        raise UserError(f"This {kind} fails in half precision ({error}). Use trainer.precision=32.")
+    return error
+
+
+def _check_room(config: Config, shortest: int) -> None:
     if config.data.train_length < shortest:
         raise UserError(
             f"A length of {config.data.train_length} leaves no room beside the special tokens: "
