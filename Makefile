@@ -1,10 +1,10 @@
-PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo lint test bench
+.PHONY: install demo lint test bench gpu
 
 install: .venv/installed
 
+# PYTHON=PATH chooses the interpreter.
 .venv/installed: pyproject.toml scripts/install.sh
 	sh scripts/install.sh $(PYTHON)
 	@touch $@
@@ -23,3 +23,7 @@ test: lint
 
 bench: install
 	$(BIN)/python scripts/bench.py $(ARGS)
+
+# This installs nothing, so that it also runs on a GPU image with a Python and a torch of its own.
+gpu:
+	$(or $(PYTHON),$(wildcard $(BIN)/python),python3) scripts/gpu.py $(ARGS)

@@ -2,9 +2,11 @@
 
 import itertools
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 from transformers import AutoConfig
 
@@ -14,6 +16,16 @@ from toys import make_model, toy_rows, write_csv
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rehearse-gpu", action="store_true", help="run the GPU's whole-run tests on the CPU")
+
+
+def pytest_runtest_setup(item):
+    rehearsed = item.config.getoption("--rehearse-gpu") and "accelerator" in item.fixturenames
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or rehearsed):
+        pytest.skip("no GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -91,6 +103,8 @@ def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "cwd")
 
     def run(*arguments):
+        if arguments[0] == "export" and not find_spec("onnxruntime"):
+            pytest.skip("ONNX Runtime is not installed")
         capsys.readouterr()
         try:
             main([str(argument) for argument in arguments])

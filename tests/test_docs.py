@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import openpyxl
@@ -72,7 +73,7 @@ def reader(cli, bert_tiny, monkeypatch):
             assert (ROOT / words[0]).is_file()
         elif "hydra/launcher=slurm" in words:  # composed, but not submitted
             assert compose(word for word in words if word.startswith("hydra"))[1].launcher.partition
-        else:
+        elif "exported" not in words or find_spec("onnxruntime"):
             assert program == "bertune"
             if words[0] in ("train", "tune"):
                 words += ["model=bert_tiny", "trainer.max_epochs=1", "data.limit_train=16"]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from bertune.cli.train import train
     from bertune.inference.predictor import load
 
+__version__ = "0.2.0"
 __all__ = ["UserError", "load", "train"]
 
 # Imported on first use, because torch takes seconds and `bertune --help` should not.
