@@ -25,6 +25,8 @@ PLAIN_LINE_SECONDS = 30
 
 
 def _printable(text: str) -> str:
+    """Control characters become escapes, and so does whatever the output's encoding lacks, as on older Windows."""
+    text = text.encode(_out.encoding, "backslashreplace").decode(_out.encoding)
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 

@@ -1,6 +1,7 @@
 """`bertune export`."""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +12,17 @@ from bertune.errors import UserError
 from bertune.inference.export import write_export
 from bertune.inference.manifest import find_model
 from bertune.inference.predictor import Predictor, load
-from bertune.inference.runtime import FILES
+from bertune.inference.runtime import OnnxEngine, import_runtime, is_export
 from bertune.inference.verification import check_score, probe
+from bertune.overwriting import check_replaceable, writing
 from bertune.records import Record
 from bertune.runs import Run
-from bertune.storage import replacing
 
 
 def command(args: argparse.Namespace) -> None:
     output = args.output.resolve()
-    held = {file.name for file in output.iterdir()} if output.is_dir() else set()
-    if output.is_file() or output == Path.cwd() or held not in (set(), FILES):
-        raise UserError(f"{args.output} is in use and is not an export, so it would be lost. Name a new folder.")
+    import_runtime()
+    _check_output(args)
     if not args.input:
         refuse_file_options(args)
     original = load(args.run, args.head, device="cpu")
@@ -35,10 +35,12 @@ def command(args: argparse.Namespace) -> None:
         )
 
     expected = None if args.int8 else probe(original)  # int8 is only close, so it is judged by its score alone
-    with replacing(output) as draft:
+    with writing(output, args.force) as draft, ExitStack() as open_files:
         terminal.note("to ONNX" + ", in 8-bit integers" * args.int8, "Convert", style="")
         write_export(draft, network, original.encoder, original.manifest, args.int8)
         exported = load(draft)
+        assert isinstance(exported.engine, OnnxEngine)
+        open_files.callback(exported.engine.close)
         if expected is not None and not np.allclose(probe(exported), expected, rtol=1e-3, atol=1e-3):
             raise UserError("torch converted this model wrongly: the export gives other outputs. Nothing was written.")
         if records:
@@ -46,6 +48,15 @@ def command(args: argparse.Namespace) -> None:
         else:
             terminal.note("There is no validation data beside this model, so the export was not scored.")
     terminal.say("Saved", f"{args.output}, {sum(file.stat().st_size for file in output.iterdir()) / 1e6:,.0f} MB")
+
+
+def _check_output(args: argparse.Namespace) -> None:
+    """The whole folder is replaced, so even --force takes only one that is an export."""
+    output = args.output.resolve()
+    in_use = output.is_file() or (output.is_dir() and any(output.iterdir()))
+    if output == Path.cwd() or (in_use and not is_export(output)):
+        raise UserError(f"{args.output} is in use and is not an export, so it would be lost. Name a new folder.")
+    check_replaceable(output, args.force)
 
 
 def _reference(args: argparse.Namespace, original: Predictor) -> tuple[list[Record], str | None]:

@@ -1,24 +1,29 @@
 """Running an export in ONNX Runtime. This needs neither torch nor transformers, and so starts fast."""
 
 import os
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
 from bertune.errors import UserError, first_line, require
-from bertune.inference.manifest import MANIFEST, TOKENIZER
 from bertune.sequences import Encoded
 
 GRAPH = "model.onnx"
-FILES = {GRAPH, f"{GRAPH}.data", TOKENIZER, MANIFEST}
 OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` before them
 
 
-def _allowed_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(asked)) if asked.isdecimal() else cores
+def import_runtime() -> ModuleType:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers, from its import on
+    if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
+        raise UserError(
+            "ONNX exports need onnxruntime, which bertune does not install on Python 3.15 because it has no build "
+            'for it yet. Use Python 3.14, and in bertune\'s folder run: pip install ".[onnx]"'
+        )
+    return require("onnxruntime", "onnx")
 
 
 class OnnxEngine:
@@ -27,8 +32,9 @@ class OnnxEngine:
     pass_tokens, pads = 512, True
 
     def __init__(self, graph: Path) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers, from its import on
-        runtime, self.workers = require("onnxruntime", "onnx"), _allowed_threads()
+        from bertune.cpus import usable_cpus  # its import is slow, and most users of this module need no engine
+
+        runtime, self.graph, self.workers = import_runtime(), graph.absolute(), usable_cpus()
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 3, 1
@@ -40,6 +46,14 @@ class OnnxEngine:
         except Exception as error:  # the library has no base class for its errors
             raise UserError(f"{graph.parent} is damaged: {first_line(error)}") from error
         self._inputs = [entry.name for entry in self._session.get_inputs()]
+
+    def __reduce__(self) -> tuple[type["OnnxEngine"], tuple[Path]]:
+        """A session cannot be pickled, so a copy opens the files again."""
+        return OnnxEngine, (self.graph,)
+
+    def close(self) -> None:
+        """Let go of the files. Until then, Windows can neither move nor delete them."""
+        del self._session
 
     def rounds(self, tokens: int) -> bool:
         return False

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bertune.batch import Batch
+from bertune.hardware import NO_FUSED_ATTENTION_DROPOUT
 from bertune.nn.blocked_attention import BlockedAttention, BlockLayout
 
 # (q, k, v, dropout rate) -> context, all [T, heads, D]
@@ -51,7 +52,11 @@ def padded(batch: Batch) -> Attention:
 
     def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
         q, k, v = (gather(x, index).transpose(1, 2) for x in (q, k, v))  # [B, heads, L, D]
-        out = F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout)
+        if dropout and q.device.type in NO_FUSED_ATTENTION_DROPOUT:
+            scores = (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(~real[:, None, None], -torch.inf)
+            out = F.dropout(scores.softmax(-1), dropout) @ v
+        else:
+            out = F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout)
         return gather(out.transpose(1, 2).flatten(0, 1), cells)
 
     return attend
