@@ -61,16 +61,17 @@ class Checkpoints(Callback):
     def _save_if_due(self, trainer: Any) -> None:
         if self._gradients_pending:
             return
-        signals, due = zip(*gather((self.stop.received, time.monotonic() - self._last >= self.seconds)), strict=True)
+        overdue = trainer.is_global_zero and time.monotonic() - self._last >= self.seconds
+        signals, due = zip(*gather((self.stop.received, overdue or self.stop.wants_checkpoint)), strict=True)
         stopping = next(filter(None, signals), None)  # a signal to any rank stops them all, at this same batch
-        if not (stopping or due[0]):
+        if not (stopping or any(due)):
             return
         if stopping and trainer.is_global_zero:
             terminal.note("Saving first. Press Ctrl-C again to stop without saving.", "Stopping")
         self.meter.pause(trainer)
         trainer.lightning_module.check_finite()
         trainer.save_checkpoint(self.path, weights_only=False)
-        self._last = time.monotonic()
+        self._last, self.stop.wants_checkpoint = time.monotonic(), False
         if stopping:
             raise Interrupted(stopping)
 

@@ -14,12 +14,12 @@ from bertune.training.stopping import StopRequests
 
 def main() -> None:
     config, callbacks = pickle.load(sys.stdin.buffer)
-    with quiet_libraries():
+    with quiet_libraries(), (stop := StopRequests()).listening():  # Slurm signals every process of a job
         job = prepare(config)
         os.write(1, READY)
         os.dup2(2, 1)  # nobody reads the pipe from here on
         try:
-            loop.train(job, None, StopRequests(), [], callbacks)
+            loop.train(job, None, stop, [], callbacks)
         except (Interrupted, UserError):
             sys.exit(1)  # all ranks meet these together, and the leader tells the user
 

@@ -7,6 +7,8 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
+from bertune.errors import UserError
+from bertune.hardware import NO_FUSED_ATTENTION_DROPOUT
 from bertune.runs import Run
 from bertune.training.allocator import move_to_lasting_memory
 from bertune.training.budget import KeepToBudget, SpeedProbe, Work
@@ -19,7 +21,7 @@ from bertune.training.progress import Progress
 from bertune.training.selection import KeepBest
 from bertune.training.stopping import StopRequests
 from bertune.training.summary import show_schedule
-from bertune.training.team import connected, leaders
+from bertune.training.team import connected, gather, leaders
 
 
 class StopWithSchedule(Callback):
@@ -48,7 +50,10 @@ def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logg
     config = job.config
     if job.placement.device.type == "cpu":
         move_to_lasting_memory(job.network)
+    if job.placement.device.type in NO_FUSED_ATTENTION_DROPOUT:
+        job.network.model.set_attn_implementation("eager")
     with connected(job.placement.trainer()):
+        _check_ranks_agree(job)
         stored: Any = run and (run.checkpoint, run.checkpoint.exists(), run.result.get("planned_steps"))
         checkpoint, resuming, planned = leaders(stored)
         schedule = Schedule(planned or plan_steps(job), config.optim.warmup, config.optim.schedule == "linear")
@@ -77,6 +82,16 @@ def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logg
             train_examples=meter.totals.examples,
             train_seconds=round(meter.seconds, 3),
         )
+
+
+def _check_ranks_agree(job: Prepared) -> None:
+    if job.placement.ranks > 1:
+        first, *others = gather((job.config, job.data.corpus.fingerprint))
+        if any(other != first for other in others):
+            raise UserError(
+                "The processes of this run were given different settings or different data. Start the same command "
+                "on the same files everywhere, or launch separate runs one process at a time."
+            )
 
 
 def _early_stopping(job: Prepared) -> list[Callback]:

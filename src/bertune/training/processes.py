@@ -11,7 +11,6 @@ from unittest import mock
 
 import torch
 from lightning import Callback
-from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
 from bertune.config import Config
 from bertune.errors import UserError, first_line
@@ -32,12 +31,10 @@ def local_ranks(placement: Placement, config: Config, callbacks: Sequence[Callba
         raise UserError(
             f"Every process needs a copy of the callbacks, so they must pickle: {first_line(error)}"
         ) from error
-    if config.trainer.num_nodes > 1 and not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
-        raise UserError("Without torchrun or srun, trainer.num_nodes needs MASTER_ADDR, MASTER_PORT and NODE_RANK.")
 
     threads = torch.get_num_threads()
     share = max(1, threads // placement.to_start.stop)
-    port = os.environ.get("MASTER_PORT") or str(find_free_network_port())
+    port = str(placement.cluster().main_port)  # a free one, unless it is given
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, MASTER_PORT=port))
         stack.callback(torch.set_num_threads, threads)

@@ -1,25 +1,30 @@
 """Ctrl-C, SIGTERM, and a scheduler's notice that the job is to be requeued."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 from bertune.errors import Interrupted
 
-REQUEUE = getattr(signal, "SIGUSR2", None)  # Submitit's handler for it requeues the job and exits on the spot
+REQUEUE_WAIT_SECONDS = 30
 
 
 class StopRequests:
-    """Turns a signal into `Interrupted`: at once, or while `deferring`, when the loop has saved its work."""
+    """Turns a signal into `Interrupted`: at once, or while `deferring`, when the loop has saved its work.
+
+    Submitit requeues a job on SIGUSR2 and ignores SIGTERM, which Slurm sends first when it pre-empts a job. So in
+    a Submitit job, SIGTERM only asks for a checkpoint. If the job was cancelled, Slurm kills it shortly after.
+    """
 
     def __init__(self) -> None:
-        self.deferring = self._requeue = False
+        self.deferring = self.wants_checkpoint = self._requeue = False
         self.received: int | None = None
-        self._signals = [signal.SIGINT, signal.SIGTERM]
-        if REQUEUE and callable(signal.getsignal(REQUEUE)):
-            self._signals.append(REQUEUE)
+        self._in_submitit = "SUBMITIT_FOLDER" in os.environ
+        self._signals = [signal.SIGINT, signal.SIGTERM, *([signal.SIGUSR2] if self._in_submitit else [])]
 
     def listen(self) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -36,15 +41,21 @@ class StopRequests:
             if threading.current_thread() is threading.main_thread():
                 for number, handler in former.items():
                     signal.signal(number, handler)
-            if REQUEUE and self._requeue:  # now that the run is saved
-                signal.raise_signal(REQUEUE)
+            if self._requeue:  # the run is saved now
+                signal.raise_signal(signal.SIGUSR2)
+                # Submitit's handler has exited, unless this is not the job's first task. If another task ended
+                # now, Slurm might kill the first before it has requeued the job.
+                time.sleep(REQUEUE_WAIT_SECONDS)
 
     def raise_if_received(self) -> None:
         if self.received:
             raise Interrupted(self.received)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self._requeue |= number == REQUEUE
+        if self._in_submitit and number == signal.SIGTERM:
+            self.wants_checkpoint = True
+            return
+        self._requeue |= self._in_submitit and number == signal.SIGUSR2
         # A scheduler may repeat its SIGTERM; only a person's second Ctrl-C means "do not wait".
         if not self.deferring or (self.received and number == signal.SIGINT):
             raise Interrupted(number)
