@@ -4,6 +4,8 @@ import json
 import struct
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -87,6 +89,9 @@ def test_a_resumed_run_keeps_its_id_and_continues_its_steps(offline, train, tmp_
     main(["resume", str(tmp_path)])
     first, second = recorded(tmp_path)
     assert first["run"][0].run_id == second["run"][0].run_id
+    for records in (first, second):
+        assert records["run"][0].resume  # or syncing the second part would replace the first
+        assert ("*", "trainer/global_step") in [(one.glob_name, one.step_metric) for one in records["metric"]]
     rows = [values(row.item) for records in (first, second) for row in records["history"]]
     assert [row["trainer/global_step"] for row in rows if "train/loss" in row] == list(range(1, 17))
 
@@ -98,6 +103,32 @@ def test_the_summary_names_the_best_scores_and_uploads_are_by_request(offline, t
     assert values(item for one in records["summary"] for item in one.update)["validation/accuracy"] == 0.9
     assert any(text.encode() in stored_bytes(run.path) for text, _ in toy_rows(23, seed=23))
     assert "model" in [artifact.type for artifact in records["artifact"]]
+
+
+def test_wandb_stays_disabled_where_the_user_has_disabled_it(offline, cli, toy_overrides, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    status, out, _ = cli("train", *toy_overrides, "logger=wandb", "hydra.run.dir=run")
+    assert (status, "disabled by WANDB_MODE" in out, recorded("run")) == (0, True, [])
+
+
+def test_a_rejected_key_gets_one_line(offline, cli, toy_overrides, monkeypatch):
+    class Rejecting(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(401)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Rejecting) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("WANDB_MODE", "online")
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        status, _, err = cli("train", *toy_overrides, "logger=wandb")
+        server.shutdown()
+    assert (status, "Traceback" in err) == (1, False)
+    assert "W&B refused to start the run" in err.splitlines()[-1]
 
 
 def test_tensorboard_gets_the_curves(train):

@@ -11,11 +11,12 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from bertune import terminal
 from bertune.config import Config
-from bertune.errors import Pruned
+from bertune.errors import Pruned, UserError, first_line
 from bertune.runs import Run
 from bertune.tasks import Task
 
 UPLOADED_MISTAKES = 200
+STEP = "trainer/global_step"  # where Lightning's logger puts the step
 
 
 @contextmanager
@@ -23,29 +24,25 @@ def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or the client reports to its makers, even offline
     import wandb
 
-    settings = wandb.Settings(silent=True, console="off", save_code=False, disable_git=True)
-    wandb.setup(settings)
-    # Without a key, wandb.init would wait at a prompt.
-    offline = wandb.setup().settings.mode in ("offline", "disabled") or not wandb.login(prompt=False, verify=False)
-    result = run.result
-    group = (result.get("sweep") or {}).get("name")
-    tracked = wandb.init(
-        id=result.get("wandb_id") or os.urandom(6).hex(),
-        resume=None if offline else "allow",  # offline parts join up under their id when they are synced
-        project=config.logger.project,
-        entity=config.logger.entity,
-        group=group,
-        name=f"{group}/{run.path.name}" if group else run.path.name,
-        dir=run.path,
-        config=asdict(config),
-        mode="offline" if offline else None,
-        reinit="create_new",
-        settings=settings,
-    )
-    where = f"offline; upload it with: wandb sync {tracked.settings.sync_dir}" if offline else str(tracked.url)
+    try:
+        tracked = _start(wandb, config, run)
+    except wandb.Error as error:
+        raise UserError(
+            f"W&B refused to start the run: {first_line(error).rstrip('.')}. Check the key with "
+            "`wandb login --relogin`, and logger.entity, or set WANDB_MODE=offline to record without an account."
+        ) from error
+    if tracked.disabled:
+        where = "disabled by WANDB_MODE or `wandb disabled`"
+    elif tracked.offline:
+        where = f"offline; upload it with: wandb sync {tracked.settings.sync_dir}"
+    else:
+        where = str(tracked.url)
     exit_code = 0
     try:
         run.update(wandb_id=tracked.id)
+        # Lightning does this only for a run that it starts itself. Without it, curves are plotted by log call.
+        tracked.define_metric(STEP)
+        tracked.define_metric("*", step_metric=STEP, step_sync=True)
         yield WandbLogger(experiment=tracked)
         _log_outcome(wandb, tracked, config, run, task)
     except BaseException as error:
@@ -54,6 +51,28 @@ def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
     finally:
         tracked.finish(exit_code=exit_code)
         terminal.say("W&B", where)
+
+
+def _start(wandb: Any, config: Config, run: Run) -> Any:
+    settings = wandb.Settings(silent=True, console="off", save_code=False, disable_git=True)
+    mode = wandb.setup(settings).settings.mode
+    if mode not in ("offline", "disabled") and not wandb.login(prompt=False, verify=False):
+        mode = "offline"  # without a key, wandb.init would wait at a prompt
+    result = run.result
+    group = (result.get("sweep") or {}).get("name")
+    return wandb.init(
+        id=result.get("wandb_id") or os.urandom(6).hex(),
+        resume="allow",  # offline too, or syncing a resumed part would replace the part before it
+        project=config.logger.project,
+        entity=config.logger.entity,
+        group=group,
+        name=f"{group}/{run.path.name}" if group else run.path.name,
+        dir=run.path,
+        config=asdict(config),
+        mode=mode,
+        reinit="create_new",
+        settings=settings,
+    )
 
 
 def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task) -> None:
