@@ -71,8 +71,8 @@ def take_turns(entries: list[Entry]) -> dict[str, dict[str, float]]:
 
 def measure(name: str, args: argparse.Namespace, folder: Path) -> dict:
     workload, rows = WORKLOADS[name], folder / f"{name}.jsonl"
-    model = random_model(folder / "model") if args.offline else workload.model
-    batches = GPU_BATCHES if DEVICE.type == "cuda" else workload.batches
+    model = random_model(folder / "model", args.tiny) if args.offline else workload.model
+    batches = GPU_BATCHES if DEVICE.type == "cuda" else 2 if args.tiny else workload.batches
     tokens = write_rows(workload, model, batches, args.offline, rows)
 
     def entries(*contenders: str) -> list[Entry]:
@@ -115,6 +115,7 @@ def main() -> None:
     parser.add_argument("--tunings", nargs="*", choices=TUNINGS, default=fastest, help="the Trainer's settings to try")
     parser.add_argument("--no-defaults", action="store_true", help="leave out the Trainer at its defaults")
     parser.add_argument("--offline", action="store_true", help="random weights and made-up text; downloads nothing")
+    parser.add_argument("--tiny", action="store_true", help="with --offline: a tiny model, to try the script itself")
     parser.add_argument("--run", type=Path, help="a sentiment run to predict with; by default one is trained")
     parser.add_argument("--output", type=Path, default=Path("outputs/bench.json"))
     args = parser.parse_args()

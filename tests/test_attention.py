@@ -7,7 +7,7 @@ from bertune.nn import attention
 from bertune.nn.dropout import dropout, dropout_add
 from toys import random_batch
 
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+gpu = pytest.mark.gpu
 KERNELS = [
     pytest.param(lambda batch: attention.blocked(batch, 2), "cpu", torch.float32, id="blocked"),
     pytest.param(attention.padded, "cpu", torch.float32, id="padded"),

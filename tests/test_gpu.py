@@ -1,12 +1,58 @@
 """Whole runs on a GPU. The kernels' own tests are in test_attention.py and test_encoder.py."""
 
+import json
+
 import pytest
 import torch
 
 import bertune
-from toys import on
+from bertune.config import TASKS
+from bertune.errors import Interrupted
+from bertune.runs import Run
+from bertune.tasks import TASK_TYPES
+from task_toys import write_task
+from toys import on, rounded, signal_at
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def accelerator(request):
+    return "trainer.accelerator=" + ("cpu" if request.config.getoption("--rehearse-gpu") else "gpu")
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_makes_the_cpus_update_in_fp32(train, model_folder, accelerator, tmp_path, task):
+    settings = [*write_task(task, tmp_path)[1], f"model.name={model_folder(dropout=0.0, width=128)}", "optim.lr=3e-4"]
+    ours, expected = train(*settings, accelerator), train(*settings)
+    losses = [[entry["train_loss"] for entry in run.result["history"] if entry["step"]] for run in (ours, expected)]
+    assert losses[0] == pytest.approx(losses[1], rel=0.01)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_learns_in_half_precision_resumes_and_predicts(
+    train, cli, model_folder, accelerator, tmp_path, task
+):
+    file, settings = write_task(task, tmp_path)
+    settings += [accelerator, f"model.name={model_folder(width=128)}", "trainer.precision=auto", "optim.lr=2e-3"]
+    settings += ["trainer.max_epochs=50", "trainer.check_val_every_n_epoch=50"]
+    run = Run(tmp_path / "run")
+    with pytest.raises(Interrupted):
+        train(*settings, callbacks=[signal_at("train_batch_end", 5)], folder=run.path)
+    assert cli("resume", run.path)[0] == 0
+
+    kind, scores = TASK_TYPES[task], run.result["metrics"]["validation"]
+    metric = next(name for name in kind.HEADLINES if kind.METRICS[name].sign > 0)
+    assert scores[metric] > 0.75
+    evaluated = json.loads(cli("evaluate", run.path, "--input", file, "--json")[1])
+    assert evaluated[metric] == pytest.approx(scores[metric], abs=0.05)
+
+
+def test_explanations_and_embeddings_are_the_cpus(trained):
+    ours, expected = (bertune.load(trained, device=device) for device in ("cuda", "cpu"))
+    text = "the plot was good and the music great"
+    assert ours.predict(text, explain=True) == rounded(expected.predict(text, explain=True), digits=2)
+    assert ours.embed(text) == pytest.approx(expected.embed(text), abs=1e-2)
 
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert", "modernbert"])

@@ -116,11 +116,12 @@ def made_up_rows(data: str, count: int) -> list[dict]:
     return [{"text": text, "label": int(rng.integers(77 if data == "banking77" else 2))} for text in texts]
 
 
-def random_model(folder: Path) -> str:
+def random_model(folder: Path, tiny: bool = False) -> str:
     """BERT-base's shape with random weights, and a vocabulary of the made-up words."""
     if not folder.exists():
         words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{word}" for word in range(VOCABULARY - 5))]
-        transformers.AutoModel.from_config(transformers.BertConfig()).save_pretrained(folder)
+        shape = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
+        transformers.AutoModel.from_config(transformers.BertConfig(**shape if tiny else {})).save_pretrained(folder)
         transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
     return str(folder)
 
