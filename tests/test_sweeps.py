@@ -110,7 +110,7 @@ def test_the_bootstrap_is_paired(trained, tmp_path, gained, lost, tied):
         records = [{"label": "ab"[int(one)], "probabilities": {"a": 0.9, "b": 0.1}} for one in wrong]
         run = Run(shutil.copytree(trained.path, tmp_path / str(name)))
         run.update(metrics={"validation": task.score(records)}, config=run.result["config"] | {"budget": name})
-        run.analysis_file.write_text(json.dumps({"resamples": resample(task, records, ["accuracy"])}))
+        run.analysis_file.write_text(json.dumps({"resamples": resample(task, task.facts(records), ["accuracy"])}))
     (league,) = rank(find_jobs(tmp_path)).leagues
     assert (league.winner.name, league.groups[1].tied, "can't be told apart" in league.verdict) == ("0", tied, tied)
 

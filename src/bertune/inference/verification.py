@@ -24,8 +24,9 @@ def check_score(exported: Predictor, records: list[Record], monitor: str | None,
     """Refuse an export that scores more than `max_loss` points below the model's `records`."""
     task, labels = exported.task, [record["label"] for record in records]
     before, after = task.score(records), task.score(exported.scored(map(task.text_of, records), labels))
-    metric = next(name for name in (monitor, *task.HEADLINES) if name and task.METRICS[name].sign > 0)  # not a loss
-    losses = {metric: before.get(metric, 0.0) - after.get(metric, 0.0)}
+    # Not a loss, and not AUROC where the run stored too few of its many classes to compute it.
+    metric = next(name for name in (monitor, *task.HEADLINES) if name in before and task.METRICS[name].sign > 0)
+    losses = {metric: before[metric] - after.get(metric, 0.0)}
     if "mae" in before:  # a correlation cannot see a shift
         losses["mae"] = (after.get("mae", math.inf) - before["mae"]) / (float(np.std(labels)) or 1)
 

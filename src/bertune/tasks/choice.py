@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,7 +20,8 @@ from bertune.records import Record
 from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Piece, Task
 from bertune.tasks.classification import Classification
-from bertune.tasks.maths import softmax
+from bertune.tasks.maths import beats_chance, softmax
+from bertune.tasks.outcomes import Outcomes
 
 _CANDIDATE = re.compile(r"((choice|option|ending|candidate|answer|sol|alternative)[ _-]?(\d+|[a-h])|[a-h])", re.I)
 
@@ -109,6 +111,13 @@ class Choice(Classification):
 
     def focus(self, answer: Record) -> None:
         return None
+
+    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
+        """The model never sees a candidate's place, so it cannot gain by favouring the commonest."""
+        guessing = 1 / len(self.labels)
+        if beats_chance(scores["accuracy"], guessing, guessing * (1 - guessing) / outcomes.rows):
+            return None
+        return f"its accuracy is {scores['accuracy']:.3f}, and guessing scores {guessing:.3f}, give or take luck"
 
     def fields(self, text: Text) -> Record:
         return Task.fields(self, text[: -len(self.labels)]) | {"choices": list(text[-len(self.labels) :])}

@@ -1,7 +1,7 @@
 """Any number of labels for each text or pair."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, ClassVar, Self
@@ -19,8 +19,11 @@ from bertune.data.rows import Rows, objects
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
+from bertune.tasks.facts import Facts, IndexSets
 from bertune.tasks.label_sets import find_separator, split_cell
-from bertune.tasks.maths import f1, log, logit, pooled
+from bertune.tasks.maths import beats_chance, f1, log, logit, pooled
+from bertune.tasks.outcomes import Outcomes
+from bertune.tasks.probabilities import Probabilities, as_array
 
 
 def _label_rank(column: Column) -> tuple[int, int] | None:
@@ -37,7 +40,7 @@ class Multilabel(Task):
     NAME = "multilabel"
     METRICS: ClassVar = {
         "micro_f1": Metric("micro f1"),
-        "macro_f1": Metric("macro f1"),
+        "macro_f1": Metric("macro f1", macro=True),
         "accuracy": Metric("exactly right"),
         "loss": Metric("loss", -1),
     }
@@ -96,38 +99,55 @@ class Multilabel(Task):
         return Blueprint("SequenceClassification", "multilabel", len(self.labels), {"shares": self.shares})
 
     def target(self, label: list[str]) -> np.ndarray:
-        return np.array([name in label for name in self.labels], np.float32)
+        target = np.zeros(len(self.labels), np.float32)
+        target[[self.label_index[name] for name in label]] = 1
+        return target
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
-        probabilities = dict(zip(self.labels, pooled(pieces).tolist(), strict=True))
-        return {"prediction": [name for name, p in probabilities.items() if p > 0.5], "probabilities": probabilities}
+        probabilities = pooled(pieces)
+        prediction = [self.labels[place] for place in np.flatnonzero(probabilities > 0.5)]
+        return {"prediction": prediction, "probabilities": Probabilities(self.label_index, probabilities)}
 
     def specimen(self) -> Record:
         return {"prediction": self.labels, "probabilities": dict.fromkeys(self.labels, 1.0)}
 
     def margin(self, answer: Record) -> float:
-        return np.abs(logit(list(answer["probabilities"].values()))).min()
+        return np.abs(logit(as_array(answer["probabilities"], self.label_index).astype(float))).min()
 
     def focus(self, answer: Record) -> np.ndarray:
         """The predicted labels' logits, or else the likeliest's."""
         probabilities = answer["probabilities"]
         return self.target(answer["prediction"] or [max(probabilities, key=probabilities.get)])
 
-    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        probabilities = np.array([list(record["probabilities"].values()) for record in records])
-        true = np.array([self.target(record["label"]) for record in records], bool)
-        return probabilities > 0.5, true, -log(np.where(true, probabilities, 1 - probabilities)).mean(1)
+    def facts(self, records: Sequence[Record]) -> Facts:
+        """Each row's rightly found, found and true labels, and its loss."""
+        probabilities = np.array([as_array(record["probabilities"], self.label_index) for record in records], float)
+        found, true = probabilities > 0.5, np.array([self.target(record["label"]) for record in records], bool)
+        losses = -log(np.where(true, probabilities, 1 - probabilities)).mean(1)
+        return *map(IndexSets.of, (found & true, found, true)), losses
 
     def measures(self) -> dict[str, Callable[..., Any]]:
-        def f1_along(axis: int | None) -> Callable[..., Any]:
-            return lambda found, true, _: np.mean(f1(*(np.count_nonzero(x, axis) for x in (found & true, found, true))))
-
         return {
-            "micro_f1": f1_along(None),
-            "macro_f1": f1_along(0),
-            "accuracy": lambda found, true, _: (found == true).all(1).mean(),
-            "loss": lambda _, __, losses: losses.mean(),
+            "micro_f1": lambda *facts: f1(*(len(sets.members) for sets in facts[:3])),
+            "macro_f1": lambda *facts: f1(*(sets.counts(len(self.labels)) for sets in facts[:3])).mean(),
+            "accuracy": lambda right, found, true, _: (
+                (right.sizes == found.sizes) & (right.sizes == true.sizes)
+            ).mean(),
+            "loss": lambda *facts: facts[3].mean(),
         }
+
+    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
+        """Against the same answers in a random order, where each label's hits are hypergeometric."""
+        counts = [(outcomes.true[name], outcomes.predicted[name]) for name in self.labels]
+        true, found = np.array(counts).T / outcomes.rows
+        scale = 2 / (true.sum() + found.sum())  # from hits per row to micro F1
+        shuffled, variance = (
+            scale * true @ found,
+            scale**2 * (true * (1 - true)) @ (found * (1 - found)) / outcomes.rows,
+        )
+        if beats_chance(scores["micro_f1"], shuffled, variance):
+            return None
+        return f"its micro F1 is {scores['micro_f1']:.3f}, and guessing scores {shuffled:.3f}, give or take luck"
 
     def grade(self, record: Record) -> float:
         return float(record["prediction"] == record["label"])

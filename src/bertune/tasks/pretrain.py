@@ -144,9 +144,6 @@ class Pretraining(Task):
             "next_sentence_accuracy": ratio("pairs_right", "pairs"),
         }
 
-    def warnings(self, records: Sequence[Record]) -> list[str]:
-        return []
-
     def grade(self, record: Record) -> float:
         return record["masked_right"] / max(record["masked"], 1)
 

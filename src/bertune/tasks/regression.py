@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -17,7 +17,8 @@ from bertune.data.rows import Rows
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
-from bertune.tasks.maths import pooled
+from bertune.tasks.maths import beats_chance, pooled
+from bertune.tasks.outcomes import Outcomes
 
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could be either, and is refused
 _THOUSANDS = re.compile(r"[+-]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})")
@@ -43,10 +44,15 @@ def _number(label: str) -> float:
     return number
 
 
-def _ranks(values: Any) -> Any:
-    """Ties share their mean rank. torchmetrics sums theirs in 32 bits, which overflow from about 65,000 rows."""
-    _, groups, counts = values.unique(return_inverse=True, return_counts=True)
-    return (counts.cumsum(0) - (counts - 1).double() / 2)[groups]
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank."""
+    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[groups]
+
+
+def _pearson(predicted: np.ndarray, true: np.ndarray) -> float:
+    """0 where either side is constant."""
+    return np.corrcoef(predicted, true)[0, 1] if np.ptp(predicted) and np.ptp(true) else 0.0
 
 
 @dataclass(frozen=True)
@@ -97,24 +103,20 @@ class Regression(Task):
         return np.ones(1)
 
     def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        import torch
-
-        return tuple(
-            torch.tensor([record[key] for record in records], dtype=torch.float64) for key in ("prediction", "label")
-        )
+        return tuple(np.array([record[key] for record in records], float) for key in ("prediction", "label"))
 
     def measures(self) -> dict[str, Callable[..., Any]]:
-        from torchmetrics.functional import regression as metrics
-
-        def pearson(predicted: Any, true: Any) -> Any:
-            return metrics.pearson_corrcoef(predicted, true) if predicted.std() > 0 and true.std() > 0 else 0
-
         return {
-            "spearman": lambda predicted, true: pearson(_ranks(predicted), _ranks(true)),
-            "pearson": pearson,
-            "mae": metrics.mean_absolute_error,
-            "loss": metrics.mean_squared_error,
+            "spearman": lambda predicted, true: _pearson(_ranks(predicted), _ranks(true)),
+            "pearson": _pearson,
+            "mae": lambda predicted, true: np.abs(predicted - true).mean(),
+            "loss": lambda predicted, true: np.square(predicted - true).mean(),
         }
+
+    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
+        if beats_chance(scores["spearman"], 0, 1 / (outcomes.rows - 1)):
+            return None
+        return f"a rank correlation of {scores['spearman']:.3f} is no more than guessing can score"
 
     def grade(self, record: Record) -> float:
         return abs(record["prediction"] - record["label"])
