@@ -17,6 +17,7 @@ from bertune.report.jobs import Job
 from bertune.report.leaderboard import show_ranking, write_summary
 from bertune.report.ranking import League, rank
 from bertune.runs import Run
+from bertune.tasks.intervals import format_interval
 
 
 @dataclass
@@ -81,8 +82,8 @@ def _show_winner(league: League) -> None:
     winner, monitor = league.winner, league.monitor
     test = ""
     if (score := winner.result["metrics"].get("test", {}).get(monitor)) is not None:
-        low, high = winner.result["intervals"]["test"][monitor]
-        test = f"; test {monitor} {score:.4f} (95% interval {low:.3f} to {high:.3f})"
+        ends = winner.result["intervals"]["test"].get(monitor)
+        test = f"; test {monitor} {score:.4f}" + (f" (95% interval {format_interval(ends)})" if ends else "")
     elif len(league.groups) > 1:
         test = "; picking it flatters its validation score, so confirm that on other rows with `bertune evaluate`"
     terminal.say("Winner", f"{winner.run.short_path}{test}")

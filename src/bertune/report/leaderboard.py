@@ -15,7 +15,7 @@ def describe(settings: dict[str, str]) -> str:
 
 
 def remark(group: Group) -> str:
-    return ", ".join(["tied"] * group.tied + ["predicts one class"] * group.collapsed)
+    return ", ".join(["tied", *group.remarks] if group.tied else group.remarks)
 
 
 def show_ranking(ranking: Ranking) -> None:

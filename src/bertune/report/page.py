@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from bertune.tasks.intervals import format_interval
 from bertune.terminal import duration
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -27,7 +28,7 @@ def _environment() -> jinja2.Environment:
         "count": "{:,}".format,
         "score": "{:.4f}".format,
         "share": "{:.1%}".format,
-        "interval": lambda ends: "{:.3f} to {:.3f}".format(*ends),
+        "interval": format_interval,
     }
     return environment
 

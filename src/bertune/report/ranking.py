@@ -8,6 +8,8 @@ import numpy as np
 
 from bertune.report.jobs import Job, identity
 from bertune.tasks import task_of
+from bertune.tasks.diagnosis import remarks
+from bertune.tasks.intervals import FEWEST_ROWS
 
 
 @dataclass
@@ -32,13 +34,14 @@ class Group:
         return float(np.mean([job.result["train_seconds"] for job in self.jobs]))
 
     @property
-    def collapsed(self) -> bool:
-        return any(job.result["warnings"] for job in self.jobs)
+    def remarks(self) -> list[str]:
+        """What its jobs were warned of, in a few words each."""
+        return list(dict.fromkeys(remark for job in self.jobs for remark in remarks(job.result)))
 
     def resamples(self, monitor: str, rng: np.random.Generator) -> np.ndarray | None:
         """Its mean score on each resample of the validation rows, with the seeds resampled too."""
         lists = [job.run.analysis["resamples"].get(monitor) for job in self.jobs]
-        if not all(lists):
+        if not all(lists) or self.jobs[0].result["data"]["rows"]["validation"] < FEWEST_ROWS:
             return None
         scores = np.array(lists)
         return np.take_along_axis(scores, rng.integers(len(scores), size=scores.shape), 0).mean(0)
