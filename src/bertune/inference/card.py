@@ -10,7 +10,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from bertune.inference.manifest import Manifest
 from bertune.inference.score_table import score_rows
 from bertune.inference.stock_tokenizer import stock_differences
-from bertune.storage import replacing
+from bertune.overwriting import may_replace, writing
 
 SETTINGS = {
     "data": ("batch_size", "max_length", "train_max_length", "truncation", "clean", "limit_train", "limit_eval"),
@@ -111,5 +111,6 @@ def write_card(folder: Path, result: dict[str, Any]) -> None:
         _table([("setting", "value"), *(entry for entry in settings if entry[1] is not None)]),
         "Made with " + ", ".join(f"{name} {version}" for name, version in result["versions"].items()) + ".",
     ]
-    with replacing(folder / "README.md") as draft:
-        draft.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    if may_replace(card := folder / "README.md"):
+        with writing(card) as draft:
+            draft.write_text("\n\n".join(parts) + "\n", encoding="utf-8")

@@ -21,6 +21,7 @@ from bertune.inference.scoring import Engine, Scoring
 from bertune.inference.training_rows import TrainingRows
 from bertune.quiet import quiet_libraries
 from bertune.records import Record
+from bertune.runs import Run
 from bertune.tasks.diagnosis import diagnose
 from bertune.tasks.evaluation import Evaluation
 from bertune.tasks.examples import Examples, TokenList
@@ -50,6 +51,8 @@ def load(
     if precision is not None and precision not in PRECISIONS:
         raise UserError(f"The precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
     found = find_model(os.fspath(source))
+    if isinstance(found, Path) and (run := Run(found.absolute().parent)).model == found.absolute():
+        run.note_if_unfinished()
     engine: Engine
     if isinstance(found, Path) and is_export(found):
         if precision is not None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from bertune.records import Record, write_records
+from bertune.overwriting import writing_in_training
+from bertune.records import Record, write_json_lines
 from bertune.runs import Run
 from bertune.tasks.examples import Examples
 from bertune.tasks.probabilities import as_stored
@@ -17,4 +18,6 @@ def write_predictions(run: Run, name: str, corpus: Corpus, examples: Examples, r
         {"row": number, **corpus.task.fields(text), **as_stored(record), "length": length, "cut": cut}
         for text, record, number, length, cut in zip(split.texts(), records, *columns, strict=True)
     )
-    write_records(whole, run.predictions_file(name))
+    path = run.predictions_file(name)
+    with writing_in_training(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_json_lines(whole, file)

@@ -12,9 +12,10 @@ from bertune.errors import counted
 from bertune.inference.manifest import BEST_RECORD
 from bertune.inference.saved import save_model
 from bertune.inference.training_rows import TrainingRows
+from bertune.overwriting import writing_in_training
 from bertune.records import Record
 from bertune.runs import Run
-from bertune.storage import replacing, write_json
+from bertune.storage import write_json
 from bertune.tasks.diagnosis import Finding, diagnose, remarks
 from bertune.training.meter import Meter
 from bertune.training.predictions import write_predictions
@@ -109,7 +110,7 @@ class KeepBest(Callback):
 
         metrics = entry["metrics"] if temperature == 1 else task.score(records())
         write_predictions(self.run, "validation", job.data.corpus, job.data.validation, records())
-        with replacing(self.run.model) as draft:
+        with writing_in_training(self.run.model) as draft:
             save_model(draft, job.network, job.tokenizer, job.manifest, temperature)
             write_json(draft / BEST_RECORD, entry | {"temperature": temperature, "calibrated_metrics": metrics})
 
