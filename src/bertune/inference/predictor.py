@@ -57,6 +57,8 @@ def load(
     if isinstance(found, Path) and is_export(found):
         if precision is not None:
             raise UserError(f"{found} is an export, which computes as it was made. Leave the precision out.")
+        if head is not None:
+            raise UserError(f"{found} is an export, which has its head built in. Leave the class out.")
         manifest = Manifest.read(found)
         engine, encoder = OnnxEngine(found / GRAPH), manifest.encoder(found)
     else:
@@ -66,7 +68,9 @@ def load(
         from bertune.inference.saved import load_model, load_stock
 
         with quiet_libraries():
-            network, tokenizer, manifest = load_model(found, head) if isinstance(found, Path) else load_stock(found)
+            network, tokenizer, manifest = (
+                load_model(found, head) if isinstance(found, Path) else load_stock(found, head)
+            )
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         engine = TorchEngine(network.to(device), device, precision or manifest.precision)
         encoder = TextEncoder.like(tokenizer, manifest.text)
