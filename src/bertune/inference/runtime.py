@@ -10,6 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from bertune.errors import UserError, first_line, require
+from bertune.inference.manifest import NO_PADDING
 from bertune.sequences import Encoded
 
 GRAPH = "model.onnx"
@@ -46,6 +47,7 @@ class OnnxEngine:
         except Exception as error:  # the library has no base class for its errors
             raise UserError(f"{graph.parent} is damaged: {first_line(error)}") from error
         self._inputs = [entry.name for entry in self._session.get_inputs()]
+        self._unpadded = NO_PADDING in self._session.get_modelmeta().custom_metadata_map
 
     def __reduce__(self) -> tuple[type["OnnxEngine"], tuple[Path]]:
         """A session cannot be pickled, so a copy opens the files again."""
@@ -59,6 +61,8 @@ class OnnxEngine:
         return False
 
     def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
+        if self._unpadded and len(sequences) > 1:
+            return [self([sequence], rounded)[0] for sequence in sequences]
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         real = np.arange(lengths.max()) < lengths[:, None]
         inputs = {"attention_mask": real.astype(np.int64)}
