@@ -32,6 +32,8 @@ def _check_named(stored: dict, args: argparse.Namespace) -> None:
     """A run folder may come from anywhere, so code that it names runs only if the user names it too."""
     if "${" in str(stored):
         raise UserError(f"{args.run} has an interpolation in its stored settings, which a run never writes.")
+    if args.head and not stored["head"]["_target_"]:
+        raise UserError("This run has a built-in head, so --head would be ignored. Leave it out.")
     if (head := stored["head"]["_target_"]) and head != args.head:
         raise UserError(f"This run uses the head class {head}. If you trust it, add: --head {head}")
     if unnamed := _targets(stored["callbacks"]) - set(args.callback):
