@@ -171,11 +171,9 @@ def test_a_character_astride_the_sample(read, encoding, shift):
     assert rows(read(f"text,label\n{text},pos\n".encode(encoding))) == [[text, "pos"]]
 
 
-def test_other_encodings_need_the_option(read):
-    content = "text,label\nОтличный фильм всем советую,pos\n".encode("cp1251")  # noqa: RUF001
-    with pytest.raises(UserError, match="--encoding"):
-        read(content)
-    assert rows(read(content, encoding="cp1251"))[0][0].startswith("Отличный")
+def test_the_encoding_option_overrides_the_guess(read):
+    table = read("text,label\nTrès café,pos\n".encode("mac-roman"), encoding="mac-roman")
+    assert (rows(table), table.notes) == ([["Très café", "pos"]], ())
     with pytest.raises(UserError, match="row 6 is not valid UTF-8"):
         read(CLEAN.encode() + b"caf\xe9,pos\n", encoding="utf8")
 
@@ -245,13 +243,13 @@ def test_class_folders(tmp_path):
         ("\n \n", "a.csv", "is empty"),
         ("text,label\n", "a.csv", "no rows"),
         (CLEAN + CLEAN, "a.csv", "row 6 repeats the header"),
-        (CLEAN.encode("utf-16-le"), "a.csv", "--encoding"),
+        (bytes(range(32)) * 20 + b"\xff\x81", "a.csv", "--encoding"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "a.csv.gz", "damaged or cut short"),
         (b"\xd0\xcf\x11\xe0", "a.xls", "Save it as xlsx"),
         (b"PK\x03\x04 and no more", "a.xlsx", "damaged workbook"),
         (b"PAR1 and no more", "a.parquet", "damaged Parquet"),
         ('{"text": "a"}\n{"text": b}\n', "a.jsonl", "line 2 is not valid JSON"),
-        ('[{"text": "a"},\n', "a.json", "found the end of the file"),
+        ('[{"text": "a"},\n', "a.json", "line 1 is not valid JSON.*EOF"),
         ("[1, 2]", "a.json", "expected an object"),
         ("a," * 20_001 + "\n", "a.csv", "the limit is 20,000"),
     ],

@@ -9,7 +9,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from bertune.config import FileOptions
@@ -61,8 +61,8 @@ def laid_out(draw, header, rows):
     return [*top, *rows[:gap], *draw(st.sampled_from([[], [[]], [["", ""], []]])), *rows[gap:]]
 
 
-def save(draw, path, text, encoding):
-    content = text.replace("\n", draw(st.sampled_from(["\n", "\r\n"]))).encode(encoding)
+def save(draw, path, text, encoding, line_ends=("\n", "\r\n")):
+    content = text.replace("\n", draw(st.sampled_from(line_ends))).encode(encoding)
     if draw(st.booleans()):
         path, content = path.with_name(path.name + ".gz"), gzip.compress(content)
     path.write_bytes(content)
@@ -80,10 +80,14 @@ def check(path, rows, place):
 @given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]), st.sampled_from(",;\t|"))
 def test_delimited(folder, data, encoding, delimiter):
     header, rows, place = data.draw(tables(WORDS + BREAKS + ([] if encoding == "cp1252" else BEYOND_CP1252)))
+    # Each line of such a cell may look like a row with a lone quote, which in TSV is the commoner reading.
+    assume(not (delimiter == "\t" and any("\t" in row[place] and "\n" in row[place] for row in rows)))
     quoting, text = data.draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])), io.StringIO()
-    writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator="\n")
+    writer = csv.writer(
+        text, delimiter=delimiter, quoting=quoting, lineterminator=data.draw(st.sampled_from(["\n", "\r\n"]))
+    )
     writer.writerows(laid_out(data.draw, header, rows))
-    check(save(data.draw, folder / "a.csv", text.getvalue(), encoding), rows, place)
+    check(save(data.draw, folder / "a.csv", text.getvalue(), encoding, ["\n"]), rows, place)
 
 
 @settings(seeded, max_examples=60)

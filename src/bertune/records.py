@@ -3,48 +3,68 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from bertune.errors import UserError, first_line
+from bertune.errors import UserError, counted, first_line
+from bertune.formulas import needs_guard
+from bertune.spreadsheet import write_workbook
 from bertune.storage import replacing
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Plain data. An answer has a `prediction`; a scored record also has the row's texts and its `label`.
 Record = dict[str, Any]
 SUFFIXES = (".jsonl", ".csv", ".xlsx", ".parquet")
-_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+|%)?", re.IGNORECASE)
 # Many readers split lines at these, terminals obey some, and UTF-8 cannot spell half a surrogate pair.
 _ESCAPED = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def write_json_lines(records: Iterable[Record], file: TextIO | None = None) -> None:
+def write_json_lines(records: Iterable[Record], file: TextIO | None = None) -> list[str]:
+    """Returns notes on the values that had to be altered."""
+    nulled = 0
+
+    def null(_: str) -> None:
+        nonlocal nulled
+        nulled += 1
+
     for record in records:
         line = json.dumps(record, ensure_ascii=False, default=str)
-        if "NaN" in line or "Infinity" in line:  # JSON has no such numbers
-            line = json.dumps(json.loads(line, parse_constant=lambda _: None), ensure_ascii=False)
+        if "NaN" in line or "Infinity" in line:
+            line = json.dumps(json.loads(line, parse_constant=null), ensure_ascii=False)
         print(_ESCAPED.sub(lambda match: f"\\u{ord(match[0]):04x}", line), file=file)
+    return [f"JSON has no NaN or infinity, so {counted(nulled, 'number')} became null."] if nulled else []
 
 
-def write_csv(records: Iterable[Record], file: TextIO) -> None:
+def write_csv(records: Iterable[Record], file: TextIO) -> list[str]:
+    """Returns notes on the values that had to be altered."""
+    guarded = 0
+
+    def cell(value: object) -> object:
+        nonlocal guarded
+        if isinstance(value, dict | list):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        if isinstance(value, str) and needs_guard(value):
+            guarded += 1
+            return f"'{value}"
+        return value
+
     writer = csv.writer(file)
     for number, record in enumerate(records):
         if number == 0:
-            writer.writerow(map(_cell, record))
-        writer.writerow(map(_cell, record.values()))
+            writer.writerow(map(cell, record))
+        writer.writerow(map(cell, record.values()))
+    note = (
+        f"{counted(guarded, 'cell')} got a leading apostrophe, so that no spreadsheet runs a text as a formula. "
+        "bertune removes it on reading. For other programs, .xlsx, .jsonl and .parquet hold the texts unchanged."
+    )
+    return [note] if guarded else []
 
 
-def _cell(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
-
-
-def _write_parquet(records: Iterable[Record], path: Path, schema: Any) -> None:
+def _write_parquet(records: Iterable[Record], path: Path, schema: "pa.Schema | None") -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -62,15 +82,19 @@ def check_output(path: Path) -> None:
         raise UserError(f"Cannot write {path}: the output must be a {' or '.join(SUFFIXES)} file.")
 
 
-def write_records(records: Iterable[Record], path: Path, schema: Callable[[], Any] | None = None) -> None:
-    """The file appears only when it is whole. For Parquet, `schema` gives the records' Arrow schema."""
+def write_records(records: Iterable[Record], path: Path) -> None:
+    """The file appears only when it is whole."""
     with replacing(path) as draft:
-        if path.suffix.lower() == ".parquet":
-            _write_parquet(records, draft, schema and schema())
-        elif path.suffix.lower() == ".xlsx":
-            from bertune.spreadsheet import write_workbook  # openpyxl takes longer to load than a small job to run
+        write_as(path.suffix.lower(), records, draft)
 
-            write_workbook(records, draft)
-        else:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                (write_csv if path.suffix.lower() == ".csv" else write_json_lines)(records, file)
+
+def write_as(suffix: str, records: Iterable[Record], path: Path, schema: "pa.Schema | None" = None) -> list[str]:
+    """Write straight to `path`, and return notes on the values that had to be altered. Parquet needs `schema`."""
+    if suffix == ".parquet":
+        _write_parquet(records, path, schema)
+    elif suffix == ".xlsx":
+        write_workbook(records, path)
+    else:
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            return write_csv(records, file) if suffix == ".csv" else write_json_lines(records, file)
+    return []

@@ -35,8 +35,11 @@ def read_input(args: argparse.Namespace, manifest: Manifest) -> tuple[Table, Fil
     """The `--input` table, and how to choose its columns for this model."""
     options, trained = file_options(args), manifest.columns
     table = _read_standard_input(options) if args.input in STANDARD_INPUT else read_table(args.input, options)
+    for note in table.notes:
+        terminal.note(note)
     if table.cells.column_names == ["0"]:  # bare lines
-        table = replace(table, cells=table.cells.rename_columns(["text"]))
+        blank_rows = {number: {} for number in table.blank_rows}
+        table = replace(table, cells=table.cells.rename_columns(["text"]), blank_rows=blank_rows)
     if trained is None:
         return table, options
     options = like_training(options, trained, table)

@@ -5,20 +5,22 @@ import io
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from bertune import terminal
-from bertune.cli.options import read_input, refuse_file_options
-from bertune.config import FileOptions
-from bertune.data.files import Table, iter_batches, read_table
+from bertune.cli.options import STANDARD_INPUT, read_input, refuse_file_options
+from bertune.data.files import Table
+from bertune.data.files.passthrough import output_rows, with_blank_rows, with_column_types
 from bertune.data.rows import describe_columns, iter_texts, text_columns
 from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor, load
-from bertune.records import Record, check_output, write_json_lines, write_records
+from bertune.overwriting import check_replaceable, writing
+from bertune.records import Record, check_output, write_as, write_json_lines
+from bertune.spreadsheet import check_fits
 from bertune.tasks import Task
 
 EXPLANATION = {"explanation": [{"word": "", "space": "", "weight": 0.0}]}
@@ -34,18 +36,22 @@ def command(args: argparse.Namespace) -> None:
     if len(args.texts) == 1 and os.path.isfile(args.texts[0]):  # noqa: PTH113 - Path.is_file raises for a long text
         terminal.note("That text is also the name of a file. To read the file, put --input before it.")
     if args.output:
-        _check_output(args.output, args.input)
+        _check_output(args)
+    suffix = args.output.suffix.lower() if args.output else ".jsonl"
     predictor = load(args.run, args.head, args.precision, args.windows)
     added = predictor.task.specimen() | (EXPLANATION if args.explain else {})
-    if rated := _is_workbook(args.output) and predictor.task.confidence(added) is not None:
+    if rated := suffix == ".xlsx" and predictor.task.confidence(added) is not None:
         added["confidence"] = 1.0
-    records, schema = _from_arguments(predictor, args) if args.texts else _from_table(predictor, args, added)
+    records, schema = _from_arguments(predictor, args) if args.texts else _from_table(predictor, args, added, suffix)
 
     if rated:  # in a spreadsheet, nobody can sort by nested probabilities
         records = (record | {"confidence": predictor.task.confidence(record)} for record in records)
+    notes = []
     if args.output:
         outcome = "Replaced" if args.output.exists() else "Saved"
-        write_records(records, args.output, lambda: pa.schema([*schema(), *pa.Table.from_pylist([added]).schema]))
+        whole = pa.schema([*schema, *pa.Table.from_pylist([added]).schema]) if suffix == ".parquet" else None
+        with writing(args.output, args.force) as draft:
+            notes = write_as(suffix, records, draft, whole)
         terminal.note(str(args.output), outcome, style="")
     elif args.texts and sys.stdout.isatty():
         for record in records:
@@ -53,27 +59,28 @@ def command(args: argparse.Namespace) -> None:
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # as JSON must be, whatever the locale
-        write_json_lines(records)
+        notes = write_json_lines(records)
+    for note in notes:
+        terminal.note(note)
 
 
-def _is_workbook(output: Path | None) -> bool:
-    return output is not None and output.suffix.lower() == ".xlsx"
-
-
-def _check_output(output: Path, source: Path | None) -> None:
-    """Of existing files, only earlier predictions are replaced."""
-    check_output(output)
-    if source and output.resolve() == source.resolve():
+def _check_output(args: argparse.Namespace) -> None:
+    check_output(args.output)
+    if not args.texts and _is_input(args.output, args.input):
         raise UserError("--output is the input file. Choose another name, so that the input is kept.")
-    if not output.is_file() or not output.stat().st_size:
-        return
-    with suppress(UserError):
-        if "prediction" in read_table(output, FileOptions(label="prediction")).cells.column_names:
-            return
-    raise UserError(f"{output} exists and holds no predictions, so it would be lost. Choose another name.")
+    check_replaceable(args.output, args.force)
 
 
-def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Iterable[Record], Any]:
+def _is_input(output: Path, source: Path | None) -> bool:
+    """Whether `output` is the file that will be read, under any name, link or redirection."""
+    try:
+        read = source.stat() if source and source not in STANDARD_INPUT else os.fstat(sys.stdin.fileno())
+        return os.path.samestat(read, output.stat())
+    except OSError:  # one of the two is no file
+        return False
+
+
+def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Iterable[Record], Iterable[pa.Field]]:
     count = 2 if args.pairs else predictor.manifest.text_counts[0]
     if len(args.texts) % count:
         raise UserError(f"This model reads {count} texts together, so give a multiple of {count}.")
@@ -82,17 +89,21 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
     texts = [tuple(given[start : start + count]) for start in range(0, len(given), count)]
     _note_blanks(sum(not all(map(str.strip, text)) for text in texts))
     records = predictor.predict(texts if count > 1 else given, args.explain)
-    return records, lambda: pa.Table.from_pylist([predictor.task.fields(texts[0])]).schema
+    return records, pa.Table.from_pylist([predictor.task.fields(texts[0])]).schema
 
 
-def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -> tuple[Iterable[Record], Any]:
+def _from_table(
+    predictor: Predictor, args: argparse.Namespace, added: Record, suffix: str
+) -> tuple[Iterable[Record], Iterable[pa.Field]]:
     table, options = read_input(args, predictor.manifest)
-    if _is_workbook(args.output):
-        from bertune.spreadsheet import check_rows
-
-        check_rows(len(table.numbers))
     if not table.headed and not args.text:
         _check_unambiguous(table, args)
+    if not table.headed and table.delimiter == "none" and table.blank_rows:  # in plain text, they only part paragraphs
+        terminal.note(f"{table.origin}: skipped {counted(len(table.blank_rows), 'empty line')}.")
+        table = replace(table, blank_rows={})
+    count = len(table.numbers) + len(table.blank_rows)
+    if suffix == ".xlsx":
+        check_fits(count, table.cells.num_columns + len(added))
     columns = predictor.task.columns(table, options, "ignored")
     if len(columns.texts) not in predictor.manifest.text_counts:
         raise UserError(f"This model reads {predictor.manifest.text_counts[0]} texts a row, not {len(columns.texts)}.")
@@ -100,12 +111,12 @@ def _from_table(predictor: Predictor, args: argparse.Namespace, added: Record) -
         raise UserError(f"{table.origin} already has a column {min(taken)!r}, which would be lost. Rename it.")
     terminal.note(f"{table.origin}: {describe_columns(columns)}.", "Reading", style="")
     texts = text_columns(table, columns)
-    _note_blanks(sum(not all(map(str.strip, text)) for text in iter_texts(texts)))
-    rows: Iterable[Record] = (row for part in iter_batches(table.cells) for row in part.to_pylist())
-    if table.originals and (args.output is None or args.output.suffix.lower() == ".jsonl"):
-        rows = table.originals()
-    answers = predictor.answers(iter_texts(texts), len(texts), explain=args.explain)
-    return (row | answer for row, answer in zip(rows, answers, strict=True)), lambda: table.cells.schema
+    _note_blanks(len(table.blank_rows) + sum(not all(map(str.strip, text)) for text in iter_texts(texts)))
+    every_text = with_blank_rows(table, iter_texts(texts), repeat(("",) * len(columns.texts)))
+    answers = predictor.answers(every_text, count, explain=args.explain)
+    if suffix == ".parquet":
+        table = with_column_types(table)
+    return (row | answer for row, answer in zip(output_rows(table, suffix), answers, strict=True)), table.cells.schema
 
 
 def _check_unambiguous(table: Table, args: argparse.Namespace) -> None:
@@ -116,14 +127,12 @@ def _check_unambiguous(table: Table, args: argparse.Namespace) -> None:
             f"{table.origin} may be one text a line, or columns with a {mark} between them. "
             f"Say which, with --delimiter none or --delimiter {mark}."
         )
-    if mark == "none" and (skipped := table.numbers[-1] - len(table.numbers)):
-        terminal.note(f"{table.origin} has {counted(skipped, 'more line')} than texts. Empty ones get no row.")
 
 
 def _note_blanks(count: int) -> None:
     if count:
         texts = counted(count, "of the texts is", "of the texts are")
-        terminal.note(f"{texts} blank. For those, the answer is only the model's habit.")
+        terminal.note(f"{texts} blank. Predictions for blank texts are meaningless.")
 
 
 def _show(task: Task, record: Record) -> None:
@@ -134,4 +143,4 @@ def _show(task: Task, record: Record) -> None:
         terminal.say_weighted(task.show(record["prediction"]), sure, words)
     else:
         text = " | ".join(task.text_of(record))
-        terminal.say(task.show(record["prediction"]), sure + text[:200] + "..." * (len(text) > 200))
+        terminal.say(task.show(record["prediction"]), sure + (text if len(text) <= 200 else text[:200] + "..."))

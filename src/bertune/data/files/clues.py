@@ -49,6 +49,11 @@ def is_id_name(name: str) -> bool:
     return bool(words) and words[-1] in ID_NAMES and not set().union(*LABEL_NAMES[:2]).intersection(words)
 
 
+def is_unnamed(name: str) -> bool:
+    """Whether a column's heading was blank: its name is then its position, or what pandas makes of that."""
+    return name.removeprefix("Unnamed: ").isdecimal()
+
+
 def is_usual_name(cell: str) -> bool:
     """Whether the cell is a well-known heading. `review_text` is, and the text "Nice review" is not."""
     if not re.fullmatch(r"\w{1,40}", cell.strip()):

@@ -8,7 +8,16 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from bertune.config import FileOptions
-from bertune.data.files.clues import LABEL_NAMES, TEXT_NAMES, Profile, fold, is_id_name, name_rank, name_words
+from bertune.data.files.clues import (
+    LABEL_NAMES,
+    TEXT_NAMES,
+    Profile,
+    fold,
+    is_id_name,
+    is_unnamed,
+    name_rank,
+    name_words,
+)
 from bertune.data.files.store import iter_batches, release_pages
 from bertune.data.files.table import Table, setting
 from bertune.errors import UserError
@@ -59,6 +68,11 @@ class Column:
         batches = iter_batches(pa.Table.from_arrays([self.cells], [self.name]))
         return not any(cell is not None and str(cell).strip() for one in batches for cell in one[0].to_pylist())
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether most of its cells are blank."""
+        return self.profile.filled < min(len(self.cells), SAMPLE_RUNS * RUN_ROWS) / 2
+
     def text_rank(self) -> tuple[int, int] | None:
         """How good a text column this is; None if it cannot be one."""
         if self.cells.type not in (pa.string(), pa.large_string(), pa.string_view()) or is_id_name(self.name):
@@ -108,6 +122,8 @@ def choose_columns(
     if len(set(taken)) < len(taken):
         raise UserError(f"{table.origin}: the text, its pair and the label must be different columns.")
     free = [Column(name, table.cells[name]) for name in table.cells.column_names if name not in taken]
+    if table.headed and not all(is_unnamed(column.name) for column in free):  # leave out cells that spilled over
+        free = [column for column in free if not (is_unnamed(column.name) and column.is_sparse)]
 
     if text is None:
         text = _best(table, "text", free, text_rank)
@@ -140,7 +156,8 @@ def _given(table: Table, role: str, wanted: str | None) -> str | None:
 def _best(table: Table, role: str, columns: Sequence[Column], rank: Rank) -> str | None:
     ranks = {column.name: value for column in columns if (value := rank(column)) is not None}
     top = max(ranks.values(), default=None)
-    best = [name for name, value in ranks.items() if value == top]
+    tied = [column for column in columns if column.name in ranks and ranks[column.name] == top]
+    best = [column.name for column in tied if not column.is_sparse] or [column.name for column in tied]
     if len(best) > 1:
         pair = f" For pairs of texts, set {setting('text_pair')} too." if role == "text" else ""
         pair += " Questions on a context need task=qa." * ({"question", "context"} <= set(best))

@@ -3,31 +3,20 @@
 import codecs
 import gzip
 import io
-import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from bertune.data.files.table import MAX_FILE, MB, check_size, setting
 from bertune.errors import UserError
 
-# In order of preference. Offered every encoding, the library takes Western text for Czech or Chinese.
-ENCODINGS = {"utf_8": "UTF-8", "utf_32": "UTF-32", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
-MAX_CHAOS = 0.2  # the library's own measure, and its default bound
-_REMEDY = f"Save it as UTF-8, or set {setting('encoding')} to its encoding, such as cp1251 or utf-16-le."
-
-
-def find_encoding(origin: str, sample: bytes) -> str:
-    # Valid Unicode must not be passed over because a review holds odd characters or mentions a charset.
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=list(ENCODINGS), threshold=math.inf, preemptive_behaviour=False
-    )
-    found = {match.encoding for match in matches if match.encoding != "cp1252" or match.chaos < MAX_CHAOS}
-    if not found:
-        raise UserError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. {_REMEDY}")
-    return min(found, key=list(ENCODINGS).index)
+BOM = "\ufeff"
+SAMPLE_BYTES = 200_000
+_CERTAIN = {"utf-8", "utf-8-sig", "utf-16", "utf-32"}  # valid UTF-8 is no accident, and the others start with a BOM
+_REMEDY = f"Save it as UTF-8, or set {setting('encoding')} to its encoding, such as cp1252 or utf-16-le."
 
 
 @dataclass(frozen=True)
@@ -35,37 +24,76 @@ class TextFile:
     origin: str
     path: Path
     encoding: str
+    notes: tuple[str, ...] = ()  # names the encoding, if it is a guess
 
     @classmethod
     def at(cls, origin: str, path: Path, encoding: str | None) -> "TextFile":
         if encoding is None:
-            return cls(origin, path, find_encoding(origin, _sample(origin, path)))
+            return cls._detected(origin, path)
         try:
             io.TextIOWrapper(io.BytesIO(), encoding)
         except LookupError:
             raise UserError(f"{encoding!r} is not an encoding. Try utf-8, utf-16 or cp1252.") from None
         return cls(origin, path, codecs.lookup(encoding).name)
 
+    @classmethod
+    def _detected(cls, origin: str, path: Path) -> "TextFile":
+        sample = _sample(origin, path)
+        # Offered the DOS, Mac and ISO code pages too, chardet picks one of them for some English files from Windows.
+        encoding = chardet.detect(
+            sample,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            exclude_encodings=["euc_kr", "tis-620"],  # Windows' code pages extend them
+            max_bytes=SAMPLE_BYTES,
+            compat_names=False,
+            no_match_encoding=None,
+        )["encoding"]
+        if encoding is None or encoding == "ascii":  # what is not valid UTF-8 is then refused by its row
+            encoding = "utf-8"
+        if encoding in _CERTAIN:
+            return cls(origin, path, encoding)
+        excerpt = re.search(r".{0,20}[^\x00-\x7f].{0,20}", sample.decode(encoding, "replace"))
+        reading = f", which gives {excerpt[0].strip()!r}" if excerpt else ""
+        note = (
+            f"{origin} is not UTF-8. Its encoding was guessed to be {_display_name(encoding)}{reading}. "
+            f"If that is wrong, set {setting('encoding')}."
+        )
+        return cls(origin, path, encoding, (note,))
+
     @property
     def encoding_name(self) -> str:
-        return ENCODINGS.get(self.encoding.replace("-", "_"), self.encoding)
+        return _display_name(self.encoding)
 
     def lines(self, longest: int) -> Iterator[str]:
         """Lines ending in a plain newline; one over `longest` comes in pieces. U+0085 ends no line."""
+        return (line.lstrip(BOM) for line in self._read(longest, None))  # joined files have a BOM in the middle too
+
+    def raw_lines(self, longest: int) -> Iterator[str]:
+        """Like `lines`, but each keeps its own line end, and only the file's first BOM is dropped."""
+        lines = self._read(longest, "")
+        if first := next(lines, "").lstrip(BOM):
+            yield first
+        yield from lines
+
+    def _read(self, longest: int, newline: str | None) -> Iterator[str]:
         number, size = 1, 0
-        with io.TextIOWrapper(_open(self.path), self.encoding) as text:
+        with io.TextIOWrapper(_open(self.path), self.encoding, newline=newline) as text:
             try:
                 while line := text.readline(longest):
                     if not size and line.count("\0") > len(line) / 4:  # binary, or unmarked UTF-16
                         raise UserError(f"{self.origin} is not text in {self.encoding_name}. {_REMEDY}")
                     size += len(line)
                     check_size(self.origin, size, MAX_FILE)
-                    number += line[-1] == "\n"
-                    yield line.lstrip("\ufeff")  # files joined end to end have a mark in the middle too
+                    number += line[-1] in "\r\n"
+                    yield line
             except UnicodeError as error:
                 if isinstance(error, UnicodeDecodeError):  # decoding runs ahead of the lines given out
                     number += error.object[: error.start].count(b"\n")
                 raise UserError(f"{self.origin}, row {number} is not valid {self.encoding_name}. {_REMEDY}") from error
+
+
+def _display_name(encoding: str) -> str:
+    return encoding.removesuffix("-sig").upper().replace("CP125", "Windows-125")
 
 
 def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:
@@ -75,11 +103,13 @@ def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:
 
 
 def _sample(origin: str, path: Path) -> bytes:
-    """The first block that says anything about the encoding, which ASCII does not."""
+    """The first lines that are not ASCII, wherever in the file they are. Only they say anything about the encoding."""
+    sample = b""
     with _open(path) as file:
-        while (block := bytearray(file.read(MB))) and block.isascii():
+        while len(sample) <= SAMPLE_BYTES and (block := file.read(MB) + file.readline(MB)):
             check_size(origin, file.tell(), MAX_FILE)
-        # Two ASCII bytes end a character in each of the encodings.
-        while not block[-2:].isascii() and len(block) < 2 * MB and (more := file.read(4)):
-            block += more
-    return bytes(block)
+            if b"\0" in block:  # as in UTF-16, which cannot be split into lines before it is decoded
+                sample += block
+            elif not block.isascii():
+                sample += b"".join(line for line in block.splitlines(keepends=True) if not line.isascii())
+    return sample

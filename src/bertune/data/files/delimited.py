@@ -1,22 +1,25 @@
 """CSV, TSV and their kin, down to one text a line."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import NamedTuple
 
 from bertune.config import FileOptions
 from bertune.data.files.clues import is_sentence, is_usual_name
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.dialect import NO_DELIMITER, Dialect, learn_dialect, records
-from bertune.data.files.header import MAX_TITLE_ROWS, extent, profiles, read_grid, usual_width
-from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Table, setting
-from bertune.errors import UserError
+from bertune.data.files.grid import read_grid
+from bertune.data.files.header import MAX_TITLE_ROWS, extent, is_prediction_header, profiles, usual_width
+from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Row, Table, setting
+from bertune.errors import UserError, counted
+from bertune.formulas import needs_guard, unguard
 
 DELIMITERS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 SPELLINGS = DELIMITERS | {"\\t": "\t", "space": " ", "none": NO_DELIMITER}
 BY_SUFFIX = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _NAMES = {delimiter: name for name, delimiter in DELIMITERS.items()} | {NO_DELIMITER: "none"}
+_WRITTEN = Dialect(",", well_formed=True)  # by `predict`
 
 
 class _Fit(NamedTuple):
@@ -29,22 +32,66 @@ class _Fit(NamedTuple):
 
 
 def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
-    lines = file.lines(MAX_ROW)
-    head = _first_lines(lines)
+    origin = file.origin
+    head = _first_lines(file.raw_lines(MAX_ROW))
+    dialect = _find_dialect(origin, head, suffix, options)
+    name = _NAMES.get(dialect.delimiter, repr(dialect.delimiter))
+    form = f"{'one column' if dialect.delimiter == NO_DELIMITER else f'{name}-separated'}, {file.encoding_name}"
+    starts: Counter[str] = Counter()
+
+    def rows() -> Iterator[Row]:
+        return records(origin, file.raw_lines(MAX_ROW), dialect)
+
+    table, notes = read_grid(origin, _counting_starts(rows(), starts), options, form, even=True), []
+    # In a file with guards no formula is bare. In other files, an apostrophe is likelier to be part of the text.
+    guarded = dialect.well_formed or (dialect.quotes and not starts["formula"] and starts["guard"] > starts["quote"])
+    if guarded and starts["guard"]:
+        restored = ((number, list(map(unguard, cells))) for number, cells in rows())
+        table = read_grid(origin, restored, options, form, even=True)
+        notes.append(
+            f"{origin}: removed from {counted(starts['guard'], 'cell')} the leading apostrophe "
+            "that keeps a spreadsheet from running a text as a formula."
+        )
+    guessed = options.delimiter is None and suffix not in BY_SUFFIX and not table.headed
+    if guessed and dialect.delimiter in ",;" and _is_spaced(head, dialect.delimiter):
+        notes.append(
+            f"{origin}: split each line into columns at its {name}s. "
+            f"If they are punctuation, set {setting('delimiter')} to none."
+        )
+    return replace(table, delimiter=name, notes=(*table.notes, *notes))
+
+
+def _counting_starts(rows: Iterator[Row], starts: Counter[str]) -> Iterator[Row]:
+    """Count the cells that start with a formula guard, with another apostrophe, and as a formula does."""
+    for row in rows:
+        for cell in row[1]:
+            if cell[:1].isalnum():
+                continue
+            if cell.startswith("'"):
+                starts["guard" if needs_guard(cell) else "quote"] += 1
+            elif needs_guard(cell):
+                starts["formula"] += 1
+        yield row
+
+
+def _find_dialect(origin: str, head: Sequence[str], suffix: str, options: FileOptions) -> Dialect:
     if options.delimiter is None:
-        delimiter = _find_delimiter(file.origin, head[:HEAD_ROWS], BY_SUFFIX.get(suffix))
+        delimiter = "," if _is_predictions(origin, head) else _find_delimiter(origin, head[:HEAD_ROWS], suffix)
     else:
         delimiter = SPELLINGS.get(str(options.delimiter).lower(), str(options.delimiter))
         if len(delimiter) != 1 or delimiter in '"\r\n':
             raise UserError(f"{delimiter!r} is not a delimiter. Give one character, or tab, or none.")
+    if delimiter == "," and _is_predictions(origin, head):
+        return _WRITTEN
     if delimiter == NO_DELIMITER and suffix not in BY_SUFFIX:
-        dialect = Dialect(delimiter, quotes=False)
-    else:
-        dialect = learn_dialect(file.origin, head, delimiter)
-    name = _NAMES.get(delimiter, repr(delimiter))
-    form = "one column" if delimiter == NO_DELIMITER else f"{name}-separated"
-    rows = records(file.origin, chain(head, lines), dialect)
-    return replace(read_grid(file.origin, rows, options, f"{form}, {file.encoding_name}", even=True), delimiter=name)
+        return Dialect(delimiter, quotes=False)
+    return learn_dialect(origin, head, delimiter)
+
+
+def _is_predictions(origin: str, head: Sequence[str]) -> bool:
+    """Whether `predict` wrote the file, in which case nothing about it needs guessing."""
+    _, cells = next(records(origin, head, _WRITTEN), (0, []))
+    return is_prediction_header(cells) and any(line.endswith(f",{cells[-1]}\r\n") for line in head)
 
 
 def _first_lines(lines: Iterator[str]) -> list[str]:
@@ -57,7 +104,8 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _find_delimiter(origin: str, head: Sequence[str], expected: str | None) -> str:
+def _find_delimiter(origin: str, head: Sequence[str], suffix: str) -> str:
+    expected = BY_SUFFIX.get(suffix)
     present = [delimiter for delimiter in DELIMITERS.values() if any(delimiter in line for line in head)]
     fits = {delimiter: fit for delimiter in present if (fit := _fit(origin, head, delimiter, expected))}
     if not fits:
@@ -89,12 +137,24 @@ def _fit(origin: str, head: Sequence[str], delimiter: str, expected: str | None)
     body = rows[start:] if header else rows
     share = sum(len(cells) == width for _, cells in body) / len(body)
     even = [row for row in split if len(row[1]) == width]
-    labels = width <= MAX_COLUMNS and share > 0.5 and any(column.categorical for column in profiles(even, width))
+    columns = profiles(even, width) if width <= MAX_COLUMNS and share > 0.5 else []
+    labels = any(column.categorical for column in columns)
     natural = delimiter in (expected, "\t")
     if natural:
         plausible = header or len(split) >= len(body) / 2
-    elif expected:
+    elif expected or header:
         plausible = share > 0.5
+    elif _is_spaced(head, delimiter):
+        # Sentences have clauses that repeat too. So labels must be short, and on every line or last on nearly all.
+        short = any(column.categorical and column.words <= 2 for column in columns)
+        last = share >= 0.9 and labels and columns[-1].categorical and columns[-1].words == 1
+        plausible = (short and share == 1) or last
     else:
-        plausible = (header and share > 0.5) or (labels and share >= 0.9)
+        plausible = labels and share >= 0.9
     return _Fit(header, labels, share, natural) if plausible else None
+
+
+def _is_spaced(head: Sequence[str], delimiter: str) -> bool:
+    """Whether the delimiter is followed by a space throughout most lines, as punctuation is."""
+    lines = [line.rstrip() + " " for line in head if delimiter in line]
+    return sum(line.count(delimiter) == line.count(f"{delimiter} ") for line in lines) > len(lines) / 2

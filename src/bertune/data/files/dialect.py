@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import mode
 
 from bertune.data.files.clues import fold, is_number
+from bertune.data.files.decoding import BOM
 from bertune.data.files.table import HEAD_ROWS, MAX_CELL, MAX_ROW, Row, too_long
 
 NO_DELIMITER = "\x1f"  # the csv module needs one; this is ASCII's unit separator, which nobody types
@@ -20,10 +21,12 @@ class Dialect:
     # What the lines without quotes look like: their usual number of cells, and those cells by position.
     width: int = 0
     familiar: frozenset[tuple[int, str]] = frozenset()
+    well_formed: bool = False  # whether a program is known to have written it, so that no paired quotes are lone ones
     wary: bool = True  # whether the right number of cells is too little to call a line a row
 
     def split(self, line: str) -> list[str]:
-        line = line.removesuffix("\n")
+        if not (line := line.rstrip("\r\n")):
+            return []
         if self.delimiter == NO_DELIMITER:
             return [line]
         first, *others = cells = line.split(self.delimiter)
@@ -31,7 +34,7 @@ class Dialect:
 
     def are_rows(self, lines: Sequence[str], parsed: int) -> bool:
         """Whether lines that quotes make into `parsed` cells are each a row, and the quotes lone ones."""
-        if self.wary and len(lines) == 1:
+        if self.well_formed or (self.wary and len(lines) == 1):
             return False
         rows = [self.split(line) for line in lines if line.strip()]
         widths = {len(row) for row in rows}
@@ -62,10 +65,10 @@ def learn_dialect(origin: str, head: Sequence[str], delimiter: str) -> Dialect:
     # Texts seldom hold tabs, so many programs write TSV with no quoting at all.
     unquoted, bare = replace(dialect, wary=False), False
     for number, cells in records(origin, head, unquoted):
-        line = head[number - 1]
+        line = head[number - 1].lstrip(BOM)
         if cells == dialect.split(line):
             bare |= '"' in line
-        elif '""' in line or any("\t" in cell or "\n" in cell for cell in cells):
+        elif '""' in line or any(mark in cell for cell in cells for mark in "\t\r\n"):
             return dialect  # these quotes were needed, so this program is not one of them
     return replace(unquoted, quotes=not bare)
 
@@ -91,6 +94,8 @@ def records(origin: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row
     while line := next_line():
         if len(line) >= MAX_ROW:
             raise too_long(origin, number)
+        if not dialect.well_formed:
+            line = line.lstrip(BOM)  # joined files have one in the middle too
         taken = [line]
         if not dialect.quotes or '"' not in line:
             cells = dialect.split(line)

@@ -1,5 +1,6 @@
 """A folder with one file a text: in one subfolder a class, or loose and unlabelled."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -22,19 +23,21 @@ def read_folder(origin: str, path: Path, options: FileOptions, classes: Collecti
     if not folders:
         raise UserError(f"{origin} has no subfolders to read. {_LAYOUT}")
 
+    guesses: list[TextFile] = []
+
     def rows() -> Iterator[dict[str, str]]:
         for folder in folders:
             for file in _visible(folder):
                 name = str(Path(origin, folder.name, file.name))
                 if not file.is_file() or file.suffix.lower() in TABLE_SUFFIXES:
                     raise UserError(f"{name} is not a text file. {_LAYOUT}")
-                yield {"text": _read_text(TextFile.at(name, file, options.encoding)), "label": folder.name}
+                yield {"text": _read_text(name, file, options, guesses), "label": folder.name}
 
     cells, numbers = store_rows(origin, enumerate(rows(), 1))
     form = "one subfolder a class, files counted in order of name"
     if others := len(entries) - len(folders):
         form += f", {counted(others, 'other entry', 'other entries')} not read"
-    return Table(origin, cells, numbers, form)
+    return Table(origin, cells, numbers, form, notes=_encoding_notes(origin, guesses))
 
 
 def _is_document(path: Path) -> bool:
@@ -43,9 +46,23 @@ def _is_document(path: Path) -> bool:
 
 
 def _read_documents(origin: str, files: list[Path], options: FileOptions) -> Table:
-    texts = (TextFile.at(str(Path(origin, file.name)), file, options.encoding) for file in files)
-    rows = ({"id": file.path.name, "text": _read_text(file)} for file in texts)
-    return Table(origin, *store_rows(origin, enumerate(rows, 1)), "one file a text, counted in order of name")
+    guesses: list[TextFile] = []
+    rows = (
+        {"id": file.name, "text": _read_text(str(Path(origin, file.name)), file, options, guesses)} for file in files
+    )
+    cells, numbers = store_rows(origin, enumerate(rows, 1))
+    form = "one file a text, counted in order of name"
+    return Table(origin, cells, numbers, form, notes=_encoding_notes(origin, guesses))
+
+
+def _encoding_notes(origin: str, guesses: list[TextFile]) -> tuple[str, ...]:
+    """One note for each encoding that was guessed, however many files have it."""
+    counts = Counter(file.encoding for file in guesses)
+    examples = {file.encoding: file.notes[0] for file in reversed(guesses)}
+    return tuple(
+        examples[encoding] + (f" {count:,} files in {origin} got this guess." if count > 1 else "")
+        for encoding, count in counts.items()
+    )
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -53,7 +70,11 @@ def _visible(folder: Path) -> list[Path]:
     return [one for one in entries if not one.name.startswith(".") and one.name.lower() not in SYSTEM_FILES]
 
 
-def _read_text(file: TextFile) -> str:
+def _read_text(origin: str, path: Path, options: FileOptions, guesses: list[TextFile]) -> str:
+    """The file's text. If its encoding is a guess, it is added to `guesses`."""
+    file = TextFile.at(origin, path, options.encoding)
+    if file.notes:
+        guesses.append(file)
     lines, size = [], 0
     for line in file.lines(MB):
         lines.append(line)

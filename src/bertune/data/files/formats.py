@@ -4,6 +4,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def _read_file(origin: str, path: Path, options: FileOptions) -> Table:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     head = list(islice(text.lines(200), 50))
     if suffix in JSON_SUFFIXES or (options.delimiter is None and _JSON_START.match("".join(head[:5]))):
-        return read_json(text)
-    if suffix in CONLL_SUFFIXES or (options.delimiter is None and looks_like_conll(head)):
-        return read_conll(text, head)
-    return read_delimited(text, suffix, options)
+        table = read_json(text)
+    elif suffix in CONLL_SUFFIXES or (options.delimiter is None and looks_like_conll(head)):
+        table = read_conll(text, head)
+    else:
+        table = read_delimited(text, suffix, options)
+    return replace(table, notes=(*text.notes, *table.notes))

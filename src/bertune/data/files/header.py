@@ -1,14 +1,12 @@
-"""Finding the header among a table's first rows, and the data below it."""
+"""Finding the header among a table's first rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Sequence
 
 from bertune.config import FileOptions
 from bertune.data.files.clues import Profile, fold, is_date, is_number, is_sentence, is_usual_name
-from bertune.data.files.store import store_rows
-from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, Row, Table, check_width, setting
-from bertune.errors import UserError, counted
+from bertune.data.files.table import Row, setting
+from bertune.errors import UserError
 
 MAX_TITLE_ROWS = 20
 
@@ -16,16 +14,6 @@ MAX_TITLE_ROWS = 20
 def extent(cells: Sequence[str]) -> int:
     """The number of cells up to the last one that is not blank."""
     return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell.strip()), 0)
-
-
-def take_head(rows: Iterator[Row]) -> list[Row]:
-    head, size = [], 0
-    for row in islice(rows, HEAD_ROWS):
-        head.append(row)
-        size += sum(map(len, row[1])) + len(row[1])
-        if size > HEAD_SIZE and len(head) > 2:
-            break
-    return head
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -49,10 +37,23 @@ def unique_names(headings: Iterable[str]) -> list[str]:
     return list(names.values())
 
 
+def given_names(options: FileOptions) -> set[str]:
+    """The columns that the options give by name, rather than by position."""
+    given = {fold(str(name)) for name in (options.text, options.text_pair, options.label) if name is not None}
+    return {name for name in given if not name.isdecimal()}
+
+
+def is_prediction_header(cells: Sequence[str]) -> bool:
+    """Whether the row is like the header that `predict` writes: any names, and then those of the answer."""
+    return "prediction" in cells[1:] and all(map(str.isidentifier, cells[cells.index("prediction", 1) :]))
+
+
 def find_header(origin: str, head: Sequence[Row], options: FileOptions) -> int | None:
     """The header's place in `head`. Rows above it are a title, so without a header no row is skipped."""
-    given = {fold(str(name)) for name in (options.text, options.text_pair, options.label) if name is not None}
-    given = {name for name in given if not name.isdecimal()}
+    first = head[0][1]
+    if is_prediction_header(first) and not any(cells[-1:] == first[-1:] for _, cells in head[1:]):
+        return 0
+    given = given_names(options)
     top = [[cell for cell in cells if cell.strip()] for _, cells in head[: MAX_TITLE_ROWS + 1]]
     named = [sum(is_usual_name(cell) or fold(cell) in given for cell in cells) for cells in top]
     if max(map(len, top)) == 1 and usual_width(head) == 1:
@@ -102,46 +103,4 @@ def _heads(origin: str, head: Sequence[Row], place: int, given: set[str], option
     raise UserError(
         f"{origin}, row {number} may be a header or data: {shown}. Set {setting('text')} to the text "
         "column's name if it is a header, or to its position from 0 if not."
-    )
-
-
-def read_grid(origin: str, rows: Iterator[Row], options: FileOptions, form: str, *, even: bool) -> Table:
-    """The table in rows of cells. With `even`, rows must be equally long, or their cells may have shifted."""
-    rows = (row for row in rows if extent(row[1]))
-    if not (head := take_head(rows)):
-        raise UserError(f"{origin} is empty.")
-    check_width(origin, max(len(cells) for _, cells in head))
-    place = find_header(origin, head, options)
-    header, body = ([], head) if place is None else (head[place][1], head[place + 1 :])
-    form += ", no header" if place is None else f", header in row {head[place][0]}"
-
-    width = usual_width(body)
-    # The header sets the width, unless it differs from the rows only by delimiters at the ends of lines.
-    if header and (width < extent(header) or any(extent(cells) > len(header) for _, cells in body)):
-        width = len(header)
-    names = unique_names(header + [""] * (width - len(header)))
-    used = extent(header)
-
-    def checked() -> Iterator[tuple[int, dict[str, str]]]:
-        nonlocal used
-        for number, cells in chain(body, rows):
-            if even and len(cells) != width:
-                raise _ragged(origin, number, len(cells), width, form)
-            if cells == header and width > 1:
-                raise UserError(f"{origin}, row {number} repeats the header. Remove that row.")
-            if len(cells) > used:
-                used = max(used, extent(cells))
-            if len(cells) > len(names):
-                names[:] = unique_names(names + [""] * (len(cells) - len(names)))
-            yield number, dict(zip(names, cells + [""] * (len(names) - len(cells)), strict=True))
-
-    table, numbers = store_rows(origin, checked())
-    return Table(origin, table.select(range(used)), numbers, form, headed=place is not None)
-
-
-def _ragged(origin: str, number: int, found: int, width: int, form: str) -> UserError:
-    return UserError(
-        f"{origin}, row {number} has {counted(found, 'cell')} where the table has {width} "
-        f"(read as {form}). Give the row one cell a column, with double quotes around any that holds the "
-        f"delimiter or a line break. If the delimiter is wrong, set {setting('delimiter')}."
     )

@@ -28,9 +28,13 @@ class Table:
     form: str = ""  # how it was read, for display
     headed: bool = True  # whether the file names its columns
     delimiter: str | None = None  # of delimited text: comma, tab and so on, or none
-    originals: Callable[[], Iterator[Record]] | None = None  # the rows as written, where columns cannot hold them so
+    originals: Callable[[], Iterator[Record]] | None = None  # of JSON: the objects as written
     classes: dict[str | None, list[str]] = field(default_factory=dict)  # by column: a data set's own, in its order
     notes: tuple[str, ...] = ()  # what the reader guessed, skipped or altered, in whole sentences that name the file
+    # Of JSON and xlsx, where a column may mix types: each row's cells in their own types, in the columns' order.
+    values: Callable[[], Iterator[list[object]]] | None = None
+    # Rows that hold nothing but white space, by number. They are not in `cells`, and `predict` puts them back.
+    blank_rows: dict[int, Record] = field(default_factory=dict)
 
 
 def check_size(origin: str, size: int, limit: int) -> None:

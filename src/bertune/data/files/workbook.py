@@ -1,67 +1,152 @@
 """Excel workbooks."""
 
-import datetime
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import openpyxl
+from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils.escape import unescape
 
 from bertune.config import FileOptions
-from bertune.data.files.clues import is_usual_name
-from bertune.data.files.header import MAX_TITLE_ROWS, extent, read_grid
-from bertune.data.files.table import MAX_WORKBOOK, Row, Table, check_size
-from bertune.errors import UserError, first_line
+from bertune.data.files.clues import fold, is_usual_name
+from bertune.data.files.grid import read_grid
+from bertune.data.files.header import MAX_TITLE_ROWS, extent, given_names
+from bertune.data.files.table import HEAD_ROWS, MAX_WORKBOOK, Row, Table, check_size
+from bertune.errors import UserError, counted, first_line
+from bertune.spreadsheet import Formatted
+
+type Sheet = Any  # openpyxl's read-only worksheet, which has no public type
+
+
+class _Evidence(NamedTuple):
+    """How likely a sheet is to hold the data. Earlier fields outweigh later ones."""
+
+    visible: bool
+    given_heading: bool  # it has a column that an option names
+    usual_heading: bool
+    wide: bool  # it has several columns, which notes seldom have
 
 
 def read_workbook(origin: str, path: Path, options: FileOptions) -> Table:
-    # Given a path, openpyxl would judge the file by its suffix. It warns of styles, which we do not read.
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+    with _opened(origin, path) as book:
+        sheet, notes = _choose_sheet(origin, book, options)
+        valueless = False
+
+        def rows() -> Iterator[Row]:
+            nonlocal valueless
+            for number, cells in enumerate(_cells(sheet), 1):
+                valueless = valueless or any(map(_is_valueless, cells))
+                yield number, _texts(cells)
+
+        table = read_grid(origin, rows(), options, f"xlsx, sheet {sheet.title!r}", even=False)
+        if valueless:  # only then is a second pass needed
+            notes += _formula_notes(origin, path, sheet)
+    title, width = sheet.title, table.cells.num_columns
+
+    def values() -> Iterator[list[object]]:
+        with _opened(origin, path) as book:
+            rows = enumerate(_cells(book[title]), 1)
+            for wanted in table.numbers:
+                cells = next(cells for number, cells in rows if number == wanted)[:width]
+                yield [*map(_value, cells), *[None] * (width - len(cells))]
+
+    return replace(table, values=values, notes=(*notes, *table.notes))
+
+
+@contextmanager
+def _opened(origin: str, path: Path, formulas: bool = False) -> Iterator[openpyxl.Workbook]:
+    # Given a path, openpyxl would judge the file by its suffix.
+    with path.open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)
             if "xl/workbook.xml" not in archive.namelist():
                 raise UserError(f"{origin} is a zip archive but not an xlsx workbook. Unpack it, or save it as xlsx.")
             check_size(origin, sum(member.file_size for member in archive.infolist()), MAX_WORKBOOK)
-            sheet = _choose_sheet(origin, openpyxl.load_workbook(file, read_only=True, data_only=True))
-            return read_grid(origin, _rows(sheet), options, f"xlsx, sheet {sheet.title!r}", even=False)
+            with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
+                book = openpyxl.load_workbook(file, read_only=True, data_only=not formulas)
+            yield book
         except (zipfile.BadZipFile, SyntaxError, LookupError, ValueError, TypeError) as error:
             raise UserError(f"{origin} is a damaged workbook ({first_line(error)}). Save it again.") from error
 
 
-def _choose_sheet(origin: str, book: Any) -> Any:
-    """The one visible sheet that holds a table, as against notes or nothing."""
-
-    def promise(sheet: Any) -> tuple[bool, bool, bool, bool]:
-        top = [cells for _, cells in islice(_rows(sheet), MAX_TITLE_ROWS + 1)]
-        named = len(top) > 1 and any(is_usual_name(cell) for cells in top for cell in cells)
-        wide = sum(len(cells) > 1 for cells in top) > 1
-        return bool(top), sheet.sheet_state == "visible", named, wide
-
-    promises = {sheet.title: promise(sheet) for sheet in book.worksheets}
-    best = [title for title, value in promises.items() if value == max(promises.values())]
-    if len(best) > 1 and promises[best[0]][0]:
+def _choose_sheet(origin: str, book: openpyxl.Workbook, options: FileOptions) -> tuple[Sheet, list[str]]:
+    """The sheet that holds the data, and a note that names the others."""
+    evidence, lengths, given = {}, {}, given_names(options)
+    for sheet in book.worksheets:
+        filled = filter(extent, map(_texts, _cells(sheet)))
+        if top := list(islice(filled, MAX_TITLE_ROWS + 1)):
+            lengths[sheet.title] = len(top) + sum(1 for _ in islice(filled, HEAD_ROWS))
+            headings = [cell for cells in top[:-1] for cell in cells]
+            evidence[sheet.title] = _Evidence(
+                sheet.sheet_state == "visible",
+                bool(given) and given <= set(map(fold, headings)),
+                any(map(is_usual_name, headings)),
+                sum(extent(cells) > 1 for cells in top) > 1,
+            )
+    if not evidence:
+        raise UserError(f"{origin} is empty.")
+    best = max(evidence, key=evidence.__getitem__)
+    # A legend has usual headings too, so they settle nothing against a longer sheet.
+    rivals = [
+        title
+        for title, other in evidence.items()
+        if other == evidence[best] or (other[:2] == evidence[best][:2] and lengths[title] > lengths[best])
+    ]
+    if len(rivals) > 1:
         raise UserError(
-            f"{origin} has a table on each of the sheets {', '.join(map(repr, best))}. "
+            f"{origin} may have its data on any of the sheets {', '.join(map(repr, rivals))}. "
             "Hide the others, or save the one you want as a file of its own."
         )
-    return book[best[0]]
+    others = ", ".join(repr(title) for title in evidence if title != best)
+    return book[best], [f"{origin}: read only the sheet {best!r}, and not {others}."] if others else []
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _cells(sheet: Sheet) -> Iterator[tuple[Any, ...]]:
     sheet.reset_dimensions()  # some programs state too small a size, and rows past it would be lost
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        cells = [_as_text(value) for value in values]
-        if width := extent(cells):
-            yield number, cells[:width]
+    rows = sheet.iter_rows()
+    while True:
+        with warnings.catch_warnings(action="ignore"):  # of extensions, such as drop-down lists, that it skips
+            part = list(islice(rows, 100))
+        if not part:
+            return
+        yield from part
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return unescape(value).replace("\r\n", "\n")
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    return "" if value is None else str(value)
+def _texts(cells: tuple[Any, ...]) -> list[str]:
+    texts = [str(value.plain) if isinstance(value, Formatted) else value or "" for value in map(_value, cells)]
+    while texts and not texts[-1]:
+        texts.pop()
+    return texts
+
+
+def _is_valueless(cell: Any) -> bool:
+    """True of a cell that has only a style, and of a formula that no spreadsheet program has calculated."""
+    return cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"
+
+
+def _formula_notes(origin: str, path: Path, sheet: Sheet) -> list[str]:
+    with _opened(origin, path, formulas=True) as book:
+        lost = [
+            formula.coordinate
+            for row, formulas in zip(_cells(sheet), _cells(book[sheet.title]), strict=True)
+            for cell, formula in zip(row, formulas, strict=True)
+            if formula.data_type == "f" and _is_valueless(cell)
+        ]
+    if not lost:
+        return []
+    return [
+        f"{origin}: read {counted(len(lost), 'formula')} without a saved result as blank (first: {lost[0]}). "
+        "To calculate them, open the file in a spreadsheet program and save it."
+    ]
+
+
+def _value(cell: Any) -> str | Formatted | None:
+    if cell.value is None:
+        return None
+    return unescape(cell.value) if isinstance(cell.value, str) else Formatted(cell.value, cell.number_format)

@@ -1,0 +1,88 @@
+"""The objects in a JSON or JSON Lines file, parsed one at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import ijson
+
+from bertune.data.files.decoding import TextFile
+from bertune.data.files.table import MAX_ROW, too_long
+from bertune.errors import UserError, first_line
+from bertune.records import Record
+
+# Python's json module writes NaN and half surrogate pairs, and people type tabs. ijson refuses or garbles them.
+_LAX = re.compile(r"NaN|Infinity|\\u[dD][89a-fA-F]|\S\s*\t")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|NaN|-?Infinity')
+
+
+def json_objects(file: TextFile) -> Iterator[tuple[int | None, Record]]:
+    """Each object, with its line if it has one to itself."""
+    lines = ((number, line) for number, line in enumerate(file.lines(MAX_ROW), 1) if line.strip())
+    if (first := next(lines, None)) is None:
+        return
+    try:
+        _loads(first[1])
+    except (ValueError, RecursionError):  # the first value does not end with its line
+        yield from _streamed(file, "item" if first[1].lstrip().startswith("[") else "")
+        return
+    for number, line in chain([first], lines):
+        if len(line) >= MAX_ROW:
+            raise too_long(file.origin, number)
+        try:
+            value = _loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            raise UserError(f"{file.origin}, line {number} is not valid JSON: {reason}.") from error
+        if isinstance(value, list):
+            yield from ((None, _checked(file.origin, number, one)) for one in value)
+        else:
+            yield number, _checked(file.origin, number, value)
+
+
+def _loads(line: str) -> Any:
+    return json.loads(line.rstrip().removesuffix(","), strict=False)  # not strict, for a tab typed inside a string
+
+
+def _streamed(file: TextFile, prefix: str) -> Iterator[tuple[None, Record]]:
+    number = 0
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal number
+        starts_line = True
+        for piece in file.lines(MAX_ROW):
+            number += starts_line
+            if starts_line and len(piece) < MAX_ROW and _LAX.search(piece):
+                piece = _TOKEN.sub(_strict, piece)
+            starts_line = piece.endswith("\n")
+            if piece:
+                yield piece.encode(errors="replace")
+
+    try:
+        for value in ijson.items(ijson.from_iter(pieces()), prefix, multiple_values=True):
+            yield None, _checked(file.origin, number, _with_floats(value))
+    except (ijson.JSONError, ValueError, RecursionError) as error:
+        raise UserError(f"{file.origin}, line {number} is not valid JSON: {first_line(error).rstrip('.')}.") from error
+
+
+def _strict(token: re.Match[str]) -> str:
+    return json.dumps(_loads(token[0]), ensure_ascii=False) if token[0].startswith('"') else "null"
+
+
+def _with_floats(value: Any) -> Any:
+    """ijson gives decimals. Its own option for floats refuses integers past 64 bits."""
+    if isinstance(value, dict):
+        return {key: _with_floats(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _checked(origin: str, line: int, value: object) -> Record:
+    if not isinstance(value, dict):
+        found = json.dumps(value, ensure_ascii=False)[:30]
+        raise UserError(f'{origin}, line {line}: expected an object such as {{"text": "..."}}, but found {found}.')
+    return value

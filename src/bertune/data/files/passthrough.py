@@ -1,0 +1,61 @@
+"""A table's rows on their way to an output file, with each cell as near to the input as that format allows."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from operator import itemgetter
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bertune.data.files.column_types import kind_of, scalar_type
+from bertune.data.files.store import iter_batches
+from bertune.data.files.table import Table
+from bertune.records import Record
+from bertune.spreadsheet import Formatted
+
+
+def output_rows(table: Table, suffix: str) -> Iterator[Record]:
+    """Every row, the blank ones too, for a file with this suffix. For Parquet, apply `with_column_types` first."""
+    names = table.cells.column_names
+    as_written = table.originals if suffix == ".jsonl" else None
+    if as_written:
+        rows = as_written()
+    elif table.values and suffix != ".parquet":
+        rows = (dict(zip(names, row if suffix == ".xlsx" else map(_plain, row), strict=True)) for row in table.values())
+    else:
+        rows = (row for part in iter_batches(table.cells) for row in part.to_pylist())
+    empty = {} if as_written else dict.fromkeys(names, None if table.values else "")
+    return with_blank_rows(table, rows, (empty | cells for cells in table.blank_rows.values()))
+
+
+def with_blank_rows[T](table: Table, filled: Iterable[T], blank: Iterable[T]) -> Iterator[T]:
+    """An item for each of the table's rows and one for each of its blank rows, in the file's order."""
+    numbered = zip(table.numbers, filled, strict=True), zip(table.blank_rows, blank, strict=False)
+    return map(itemgetter(1), heapq.merge(*numbered, key=itemgetter(0)))
+
+
+def with_column_types(table: Table) -> Table:
+    """The table with a type for each text column whose cells all had that type, as a sheet's numbers and dates do."""
+    if table.values is None:
+        return table
+    kinds: list[set[type]] = [set() for _ in table.cells.column_names]
+    for row in table.values():
+        for found, value in zip(kinds, row, strict=True):
+            if value is not None:
+                found.add(kind_of(_plain(value)))
+    for cells in table.blank_rows.values():
+        for name in cells:
+            kinds[table.cells.column_names.index(name)].add(str)
+    columns = [_cast(column, scalar_type(found)) for column, found in zip(table.cells.columns, kinds, strict=True)]
+    return replace(table, cells=pa.Table.from_arrays(columns, table.cells.column_names))
+
+
+def _cast(column: pa.ChunkedArray, column_type: pa.DataType | None) -> pa.ChunkedArray:
+    if column_type is None or column.type != pa.string():
+        return column
+    return pc.if_else(pc.equal(column, ""), None, column).cast(column_type)
+
+
+def _plain(value: object) -> object:
+    return value.plain if isinstance(value, Formatted) else value
