@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Literal
 
 from huggingface_hub import constants
-from huggingface_hub.errors import GatedRepoError
 
 
 def loaded_commit(name: str, kind: Literal["model", "dataset"], revision: str | None) -> str | None:
@@ -15,9 +14,9 @@ def loaded_commit(name: str, kind: Literal["model", "dataset"], revision: str | 
     return ref.read_text().strip() if ref.is_file() else revision
 
 
-def is_gated(error: BaseException | None) -> bool:
-    """Whether a download failed for lack of permission. transformers and datasets wrap the Hub client's error."""
-    return error is not None and (isinstance(error, GatedRepoError) or is_gated(error.__cause__))
+def is_gated(error: Exception) -> bool:
+    """Whether a download failed for lack of permission. Only its text tells this from a missing repository."""
+    return any(phrase in str(error) for phrase in ("a gated dataset", "a gated repo"))
 
 
 def gated_advice(name: str) -> str:
