@@ -10,10 +10,13 @@ import numpy as np
 
 from bertune import terminal
 from bertune.cli.options import file_options
+from bertune.config import TaskOptions
 from bertune.data.files import read_table
+from bertune.data.labels import label_key
 from bertune.data.rows import Rows, iter_texts, list_rows
-from bertune.errors import counted
+from bertune.errors import UserError, counted
 from bertune.tasks import TASK_TYPES, Task
+from bertune.tasks.notes import table_notes, training_notes
 
 SHOWN_CLASSES = 20
 
@@ -28,33 +31,46 @@ def command(args: argparse.Namespace) -> None:
 
 
 def describe(kind: type[Task], rows: Rows) -> dict[str, Any]:
-    table = rows.table
+    table, notes = rows.table, _notes(kind, rows)
     if slice(None) != kind.IDENTITY:  # a repeat has all its texts in common
         rows = replace(rows, keys=Rows.of(table, rows.columns, kind.read_label, slice(None)).keys)
-    labels = (
-        [""] * len(rows.keys) if rows.labels is None else [one if isinstance(one, str) else "" for one in rows.labels]
-    )
     words = np.array([sum(len(part.split()) for part in text) for text in iter_texts(rows.texts)])[rows.has_text]
 
     _, groups, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)
     copies = defaultdict(list)
     for place in np.flatnonzero((sizes[groups] > 1) & rows.has_text):
         copies[groups[place]].append(place)
-    conflicts = [places for places in copies.values() if len({labels[p].casefold() for p in places} - {""}) > 1]
+    conflicts = [places for places in copies.values() if _disagree(rows, places)]
     return {
         "form": table.form,
         "columns": table.cells.column_names,
         "rows": len(rows.keys),
         **vars(rows.columns),
         "labels": {} if rows.labels is None else kind.count_labels(rows),
-        "left_out": {f"blank_{lack}": numbers.tolist() for lack, numbers in rows.blanks().items()},
+        "left_out": {reason: numbers.tolist() for reason, numbers in rows.left_out().items()},
         "words": {
             name: int(np.percentile(words, rank)) if len(words) else 0
             for name, rank in {"min": 0, "median": 50, "p95": 95, "max": 100}.items()
         },
         "duplicates": sum(len(places) - 1 for places in copies.values()),
         "conflicts": [table.numbers[places].tolist() for places in conflicts],
+        "notes": notes,
     }
+
+
+def _notes(kind: type[Task], rows: Rows) -> list[str]:
+    """All that training on these rows would say."""
+    if rows.labels is None and not kind.SELF_SUPERVISED:
+        return table_notes(rows, None)
+    try:
+        return training_notes(rows, kind.fit(rows, TaskOptions()))
+    except UserError as error:  # the file may still serve for evaluation
+        return [*table_notes(rows, None), f"Training on this file would stop: {error}"]
+
+
+def _disagree(rows: Rows, places: list[int]) -> bool:
+    labels = [] if rows.labels is None else rows.labels[places]
+    return len({label_key(label) for label in labels if isinstance(label, str | float)} - {""}) > 1
 
 
 def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
@@ -64,21 +80,21 @@ def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
     if report["choices"]:
         terminal.say("Choices", ", ".join(map(repr, report["choices"])))
     terminal.say("Words", "{min} to {max:,} a row; median {median}, 95% have at most {p95}".format(**report["words"]))
-    for lack, numbers in report["left_out"].items():
-        if numbers:
-            terminal.say("Left out", f"{len(numbers):,} with a {lack.replace('_', ' ')} ({list_rows(numbers)})")
-    kept = "; all are kept, and a hold-out never separates them" * bool(report["duplicates"])
+    kept = "; all are kept, and a hold-out never separates them" if report["duplicates"] else ""
     terminal.say("Repeats", counted(report["duplicates"], "row repeats", "rows repeat") + " an earlier text" + kept)
     if conflicts := report["conflicts"]:
         texts = counted(len(conflicts), "text has", "texts have")
         terminal.say("Conflicts", f"{texts} several labels (first: {list_rows(conflicts[0])})")
+    for note in report["notes"]:
+        terminal.say("Note", note)
     if not labelled:
         return
     if report["label"] is None:
         terminal.say("Label", "none found: the file can be predicted on. To train on it, name one with --label.")
         return
     counts, total = report["labels"], sum(report["labels"].values())
-    terminal.say("Label", repr(report["label"]) + f", with {counted(len(counts), 'class', 'classes')}" * bool(counts))
+    classes = f", with {counted(len(counts), 'class', 'classes')}" if counts else ""
+    terminal.say("Label", repr(report["label"]) + classes)
     if not counts:
         return
     shown = sorted(counts, key=counts.__getitem__, reverse=True)[:SHOWN_CLASSES]

@@ -1,52 +1,62 @@
 """From labels as people write them to class names and indices."""
 
-import ast
-import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any
 
-from bertune.errors import UserError
+from bertune.errors import UserError, counted
 
 MAX_CLASSES = 10_000
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _WHOLE = re.compile(r"\+?(-?\d+)(\.0+)?", re.ASCII)
+_INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"  # these come along when text is pasted
+# The quotes and dashes that autocorrect puts in place of typed ones.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----", _INVISIBLE)
+# #N/A, #REF!, #DIV/0!, #NAME? and their translations; LibreOffice's Err:502; a column too narrow for its number.
+_SPREADSHEET_ERROR = re.compile(r"#(?:[¡¿]?[\w/. ]{2,24}[!?]|\w[/.]\w\.?|NV|YOK|GETTING_DATA|#{3,})|ERR:\d{3}")
+_MISSING_WORDS = {"na", "n/a", "nan", "null", "<na>", "\\n"}  # as R, pandas and databases write a missing value
+
+
+def listed(items: Sequence[object], most: int = 10) -> str:
+    """The first few items, for a message."""
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
 
 
 def tidy(value: object) -> str:
     """A label's spelling without noise: `1`, `1.0` and ` 1` all give "1". A blank one gives ""."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    text = " ".join(str(value).split())
+    text = " ".join(str(value).split()).strip(_INVISIBLE + " ")
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
-def is_written_list(cell: str) -> bool:
-    return cell.startswith("[") and cell.endswith("]")
+def label_key(label: object) -> str:
+    """The normal form of a label. Two spellings name the same class exactly if their keys are equal.
+
+    It ignores case, spacing, invisible characters, the style of quotes and dashes, and how Unicode composes letters.
+    """
+    return tidy(unicodedata.normalize("NFKC", tidy(label)).translate(_AS_TYPED)).casefold()
 
 
-def unpack(cell: str) -> Any:
-    """A list or a dict that a table holds as text: JSON, or Python's spelling as pandas saves it."""
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return parse(cell.strip())
-    raise ValueError(f"the label {cell[:80]!r} is not valid JSON.")
+def is_spreadsheet_error(cell: object) -> bool:
+    if not isinstance(cell, str):
+        return False
+    cell = cell.strip().replace("Err:", "ERR:")
+    return _SPREADSHEET_ERROR.fullmatch(cell) is not None and cell == cell.upper()
 
 
 def count_classes(labels: Iterable[str]) -> dict[str, int]:
-    """Rows by class, in an order that does not depend on the rows' order.
-
-    Spellings that differ only in case are one class, named by the commonest.
-    """
+    """Rows by class, in an order that does not depend on the rows' order. A class takes its commonest spelling."""
     spellings = Counter(label for label in labels if label)
     names: dict[str, str] = {}
     counts: Counter[str] = Counter()
     for spelling in sorted(spellings, key=lambda label: (spellings[label], label), reverse=True):
-        counts[names.setdefault(spelling.casefold(), spelling)] += spellings[spelling]
+        composed = unicodedata.normalize("NFC", spelling)
+        name = names.setdefault(label_key(spelling), composed if composed in spellings else spelling)
+        counts[name] += spellings[spelling]
     numeric = all(_NUMBER.fullmatch(name) for name in counts)
     return {name: counts[name] for name in sorted(counts, key=float if numeric else str.casefold)}
 
@@ -69,17 +79,17 @@ def are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
 
 
 def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
-    """A function from any of a file's `labels` to its class's name. It raises a ValueError for a stranger."""
-    keys = map(str, range(len(names))) if are_indices(labels, names) else map(tidy, names)
-    known = {key.casefold(): name for key, name in zip(keys, names, strict=True)}
+    """A function from any of a file's `labels` to its class's name. It raises a ValueError for an unknown label."""
+    spellings = map(str, range(len(names))) if are_indices(labels, names) else names
+    exact = dict(zip(spellings, names, strict=True))  # a model may have two classes with one key
+    by_key = {label_key(spelling): name for spelling, name in exact.items()}
 
     counting = any(map(_NUMBER.fullmatch, labels)) or names[:1] == ["LABEL_0"]
-    hint = f" A file may also count them, from 0 to {len(names) - 1}, in every row." * counting
+    hint = f" A file may also count them, from 0 to {len(names) - 1}, in every row." if counting else ""
 
     def name_of(label: str) -> str:
-        if (name := known.get(label.casefold())) is None:
-            listed = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-            raise ValueError(f"the label {label[:80]!r} is not one of {listed}.{hint}")
+        if (name := exact.get(label) or by_key.get(label_key(label))) is None:
+            raise ValueError(f"the label {label[:80]!r} is not one of {listed(names)}.{hint}")
         return name
 
     return name_of
@@ -88,5 +98,34 @@ def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
 def index_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> list[str]:
     if not are_indices(labels, names):
         return []
-    reading = ", ".join(f"{index} as {name}" for index, name in enumerate(names[:3])) + " and so on" * (len(names) > 3)
+    reading = listed([f"{index} as {name}" for index, name in enumerate(names[:4])], 3)
     return [f"{origin} has integers for labels: reading {reading}."]
+
+
+def spelling_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> list[str]:
+    """Which labels were read as another spelling, and which classes may stand for a missing label."""
+    spellings, exact, by_key = Counter(labels), set(names), {label_key(name): name for name in names}
+    merged = [
+        _describe_merge(spelling, name, count)
+        for spelling, count in spellings.most_common()
+        if spelling not in exact and (name := by_key.get(label_key(spelling)))
+    ]
+    notes = [f"{origin}: merged spellings of the same label: {listed(merged, 5)}."] if merged else []
+    missing = [spelling for spelling in spellings if label_key(spelling) in _MISSING_WORDS]
+    if missing and len(names) > 2:
+        notes.append(
+            f"{origin}: {missing[0]!r} is read as a class ({counted(spellings[missing[0]], 'row')}). "
+            "If it stands for a missing label, empty those cells."
+        )
+    return notes
+
+
+def _describe_merge(spelling: str, name: str, count: int) -> str:
+    looks_alike = unicodedata.normalize("NFC", spelling) == unicodedata.normalize("NFC", name)
+    remark = ", with its accents encoded another way" if looks_alike else ""
+    return f"{spelling[:60]!r} as {name[:60]!r} ({counted(count, 'time')}{remark})"
+
+
+def class_notes(labels: Sequence[str], names: Sequence[str], origin: str, declared: bool) -> list[str]:
+    """How a file's labels were matched to the classes. If the user `declared` the names, integers need no note."""
+    return ([] if declared else index_notes(labels, names, origin)) + spelling_notes(labels, names, origin)

@@ -1,7 +1,7 @@
 """A table's texts and labels, and which of its rows can be learnt from."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,18 @@ from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
 from bertune.data.files import Column, Columns, Table, iter_batches
 from bertune.data.files.flags import FLAG_COLUMNS
+from bertune.data.labels import is_spreadsheet_error, listed
+from bertune.data.totals import find_totals
 from bertune.data.words import Words
 from bertune.errors import UserError
+
+# Why a row is left out: the name that `bertune check --json` gives the reason, and the words for it in a note.
+REASONS = {
+    "blank_text": "with a blank text",
+    "blank_label": "with a blank label",
+    "spreadsheet_error": "with a spreadsheet error, such as #N/A, for a label",
+    "totals": "with the table's totals",
+}
 
 
 def objects(values: Iterable[Any]) -> np.ndarray:
@@ -72,6 +82,7 @@ class Rows:
     labels: np.ndarray | None  # as the file gives them; None where blank
     keys: np.ndarray  # equal for texts that are equal but for case and spacing
     has_text: np.ndarray
+    not_labels: dict[str, list[int]] = field(default_factory=dict)  # by reason: rows whose label cell holds no label
 
     @classmethod
     def of(cls, table: Table, columns: Columns, read_label: Callable[[Any], Any], identity: slice) -> "Rows":
@@ -82,8 +93,24 @@ class Rows:
             parts = [clean(part) for part in text]
             keys[row] = xxhash.xxh3_64_intdigest("\n".join(parts[identity]).casefold().encode())
             has_text[row] = all(parts)
-        labels = None if columns.label is None else objects(map(read_label, table.cells[columns.label].to_pylist()))
-        return cls(table, columns, texts, labels, keys, has_text)
+        if columns.label is None:
+            return cls(table, columns, texts, None, keys, has_text)
+        cells = table.cells[columns.label].to_pylist()
+        return cls(table, columns, texts, objects(map(read_label, cells)), keys, has_text).without_non_labels(cells)
+
+    def without_non_labels(self, cells: Sequence[object]) -> "Rows":
+        """Leave out the rows where `cells`, a column of labels, holds a spreadsheet's error or the column's total."""
+        assert self.labels is not None
+        found = {
+            "spreadsheet_error": [place for place, cell in enumerate(cells) if is_spreadsheet_error(cell)],
+            "totals": find_totals(self.texts.column(0), cells),
+        }
+        labels, not_labels = self.labels.copy(), dict(self.not_labels)
+        for reason, places in found.items():
+            if new := [place for place in places if self.has_text[place] and labels[place] is not None]:
+                labels[new] = None
+                not_labels[reason] = sorted([*not_labels.get(reason, ()), *new])
+        return replace(self, labels=labels, not_labels=not_labels)
 
     @classmethod
     def given(cls, texts: Sequence[Text], labels: Sequence[Any]) -> "Rows":
@@ -97,16 +124,20 @@ class Rows:
     def _has_label(self) -> np.ndarray:
         return np.ones_like(self.has_text) if self.labels is None else np.not_equal(self.labels, None)  # type: ignore[call-overload]
 
-    def blanks(self) -> dict[str, np.ndarray]:
-        """The numbers of the rows that cannot be used, by what they lack."""
-        numbers = self.table.numbers
-        return {"text": numbers[~self.has_text], "label": numbers[self.has_text & ~self._has_label]}
+    def left_out(self) -> dict[str, np.ndarray]:
+        """The numbers of the rows that cannot be used, under the `REASONS` for it."""
+        blank_label = self.has_text & ~self._has_label
+        for places in self.not_labels.values():
+            blank_label[places] = False
+        chosen = {"blank_text": ~self.has_text, "blank_label": blank_label, **self.not_labels}
+        return {reason: self.table.numbers[rows] for reason, rows in chosen.items()}
 
     @cached_property
     def usable(self) -> np.ndarray:
         """The places of the rows that are left."""
         if not len(places := np.flatnonzero(self.has_text & self._has_label)):
-            raise UserError(f"{self.table.origin} has no row with both a text and a label.")
+            errors = " Its labels are spreadsheet errors." if "spreadsheet_error" in self.not_labels else ""
+            raise UserError(f"{self.table.origin} has no row with both a text and a label.{errors}")
         return places
 
     @property
@@ -114,28 +145,37 @@ class Rows:
         assert self.labels is not None
         return self.labels[self.usable].tolist()
 
-    def convert_labels(self, convert: Callable[..., Any], with_text: bool = False) -> list[Any]:
-        """`convert(label)`, or `convert(label, text)`, for each usable row. A ValueError is told with its row."""
+    @property
+    def usable_numbers(self) -> np.ndarray:
+        return self.table.numbers[self.usable]
+
+    @property
+    def usable_texts(self) -> Iterator[Text]:
+        return iter_texts(self.texts, self.usable)
+
+    def convert(self, convert: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+        """Like `map`, over columns with an entry for each usable row. A ValueError is reported with its row."""
         converted: list[Any] = []
         try:
-            for arguments in zip(self.usable_labels, *[iter_texts(self.texts, self.usable)] * with_text, strict=True):
+            for arguments in zip(*columns, strict=True):
                 converted.append(convert(*arguments))
         except ValueError as error:
-            number = self.table.numbers[self.usable[len(converted)]]
-            raise UserError(f"{self.table.origin}, row {number}: {error}") from error
+            raise UserError(f"{self.table.origin}, row {self.usable_numbers[len(converted)]}: {error}") from error
         return converted
+
+    def convert_labels(self, convert: Callable[[Any], Any]) -> list[Any]:
+        return self.convert(convert, self.usable_labels)
 
     def column_note(self) -> str:
         return f"{self.table.origin}: {describe_columns(self.columns)}."
 
     def blank_notes(self) -> list[str]:
         return [
-            f"{self.table.origin}: left out {len(numbers):,} with a blank {lack} ({list_rows(numbers)})."
-            for lack, numbers in self.blanks().items()
+            f"{self.table.origin}: left out {len(numbers):,} {REASONS[reason]} ({list_rows(numbers)})."
+            for reason, numbers in self.left_out().items()
             if len(numbers)
         ]
 
 
 def list_rows(numbers: np.ndarray | Sequence[int]) -> str:
-    shown = ", ".join(map(str, numbers[:10])) + (", ..." if len(numbers) > 10 else "")
-    return f"row {shown}" if len(numbers) == 1 else f"rows {shown}"
+    return f"row {numbers[0]}" if len(numbers) == 1 else f"rows {listed(list(numbers[:11]))}"

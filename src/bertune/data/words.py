@@ -10,12 +10,14 @@ import numpy as np
 import regex
 
 # A character of a script that has no spaces between words, such as Chinese, Japanese or Thai.
-UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Line_Break=Complex_Context}]"
+_UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Line_Break=Complex_Context}]"
 # Korean has spaces, but attaches particles to names, so a name may end after any syllable.
-_LETTER = rf"[[\p{{L}}\p{{N}}]--{UNSPACED}--\p{{Hangul}}]"
+_LETTER = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}--\p{{Hangul}}]"
 _JOINER = r"[\p{Cf}--\u200b]"  # invisible within a word, like a soft hyphen; U+200B is a zero-width space
 _CHARACTER = regex.compile(r"(?![\s\p{Cc}\p{Cf}])\X")  # a visible one, with its combining marks, or a whole emoji
 _WORD = regex.compile(rf"{_LETTER}+(?:\p{{M}}+|{_JOINER}*{_LETTER}+)*|{_CHARACTER.pattern}", regex.V1)
+_INSIDE_WORD = regex.compile(rf"(?<={_LETTER}\p{{M}}*){_LETTER}|(?<=\S)\p{{M}}", regex.V1)
+_UNSPACED_CHARACTER = regex.compile(rf"(?={_UNSPACED})\X")
 _PUNCTUATION = regex.compile(r"[\p{Terminal_Punctuation}\p{Ps}\p{Pe}\p{Quotation_Mark}…\p{Extended_Pictographic}]")
 
 
@@ -49,6 +51,16 @@ def word_spans(text: str, whole_words: bool = True) -> np.ndarray:
         return text.spans
     pattern = _WORD if whole_words else _CHARACTER
     return np.array([match.span() for match in pattern.finditer(text)], int).reshape(-1, 2)
+
+
+def is_inside_word(text: str, place: int) -> bool:
+    """Whether cutting the text before the character at `place` would split a word."""
+    return _INSIDE_WORD.match(text, place) is not None
+
+
+def spaced_out(text: str) -> str:
+    """The text with spaces around each character of a script that has none, so that `split` finds its words."""
+    return _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
 
 
 class TokenWords:

@@ -13,7 +13,7 @@ from bertune.config import Config, FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
-from bertune.data.labels import class_names
+from bertune.data.labels import class_names, label_key
 from bertune.data.rows import Rows
 from bertune.errors import UserError
 from bertune.records import Record
@@ -70,7 +70,7 @@ class Choice(Classification):
             names
             for names in readings[: 1 if options.labels else None]
             if len(names) == len(choices)
-            and (options.labels or {label.casefold() for label in seen} <= {name.casefold() for name in names})
+            and (options.labels or set(map(label_key, seen)) <= set(map(label_key, names)))
         ]
         if not fitting or fitting[:2] == readings[1:3]:
             raise UserError(

@@ -1,28 +1,96 @@
 """Sets of labels as people write them in one cell."""
 
 import re
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
-from bertune.data.labels import is_written_list, tidy, unpack
+from bertune.data.labels import label_key, tidy
+from bertune.data.lists import is_written_list, parse_list
+from bertune.data.rows import Rows, list_rows
+from bertune.errors import counted
 
-SEPARATORS = "|;,"  # the first that occurs in the training labels is the one, so names may hold the later ones
-_QUOTED = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')""", re.DOTALL)
+SEPARATORS = "\n|;,"  # the first of these in a file separates labels; the later ones may be part of a name
+RARE_SEPARATORS = "\t\uff1b\uff0c、/+& "  # these are part of a name, unless the file shows otherwise
+_FLAGS = {"0": False, "0.": False, "False": False, "1": True, "1.": True, "True": True}
 
 
-def find_separator(cells: list[str | list]) -> str | None:
-    written = "".join(cell for cell in cells if isinstance(cell, str) and not is_written_list(cell))
-    return next((mark for mark in SEPARATORS if mark in written), None)
+def find_separators(cells: Iterable[str | list]) -> str:
+    """The characters that separate labels in these cells, in the order in which to split at them."""
+    pieces = Counter(cell for cell in cells if isinstance(cell, str) and cell and not is_written_list(cell))
+    found, cells_split = "", 0
+    for mark in SEPARATORS + RARE_SEPARATORS:
+        if not (count := sum(times for piece, times in pieces.items() if mark in piece)):
+            continue
+        usual = mark in SEPARATORS
+        outnumbers = usual and count >= 10 * cells_split  # then what was found so far was a slip of the hand
+        if (usual and not found) or _joins_labels(mark, pieces, outnumbers):
+            found, cells_split, whole, pieces = found + mark, cells_split + count, pieces, Counter()
+            for piece, times in whole.items():
+                pieces.update(dict.fromkeys(filter(None, map(str.strip, piece.split(mark))), times))
+    return found
 
 
-def split_cell(cell: str | list, separator: str | None) -> list[str]:
-    parts = cell
-    if isinstance(cell, str):
-        if is_written_list(cell):  # as JSON, Python or NumPy spells it, the last without commas
-            parts = list(map(unpack, _QUOTED.findall(cell))) or re.split(r"[,\s]", cell[1:-1])
-        else:
-            parts = cell.split() if re.fullmatch(r"[\d ]+", cell) else re.split(f"[{separator or SEPARATORS}]", cell)
+def _joins_labels(mark: str, pieces: Iterable[str], lenient: bool) -> bool:
+    """Whether most of the pieces that hold the mark are made of labels that also occur elsewhere.
+
+    "sport, news" is, if there are rows with "sport" and rows with "news". "Food, drink" is one label if there are
+    none. Those rows must hold the part on its own, or if `lenient`, at least in another combination.
+    """
+    splits = {frozenset(filter(None, map(label_key, piece.split(mark)))) for piece in pieces}
+    occurrences = Counter(part for parts in splits for part in parts)
+    joined = [parts for parts in splits if len(parts) > 1]
+    known = [
+        all(frozenset([part]) in splits or (lenient and occurrences[part] > 1) for part in parts) for parts in joined
+    ]
+    return sum(known) > len(joined) / 2 if joined else mark in SEPARATORS  # if it only dangles, as in "sport,"
+
+
+def split_cell(cell: str | list, separators: str, known: Container[str] = ()) -> list[str]:
+    """A cell's labels. A name whose `label_key` is `known` stays whole, whatever it holds."""
+    if isinstance(cell, list):
+        parts: Sequence[Any] = cell
+    elif label_key(cell) in known:
+        parts = [cell]
+    elif re.fullmatch(r"[\d ]+", cell):
+        parts = cell.split()
+    elif is_written_list(cell):
+        parts = written if isinstance(written := parse_list(cell), list) else [written]
+    else:
+        parts = _split(cell, separators, known)
+    if any(isinstance(part, list | dict) for part in parts):
+        raise ValueError(f"{cell!r:.80} is not a plain list of labels.")
     labels = [label for part in parts if (label := tidy(part))]
-    if labels in (["0", "0"], ["1", "1"]):
+    flags = [_FLAGS.get(label) for label in labels]
+    if flags in ([False, False], [True, True]):
         raise ValueError("two flags cannot be told from the labels 0 and 1. List each row's labels instead.")
-    if len(labels) > 2 and set(labels) <= {"0", "1"}:  # a flag for each label
-        return [str(place) for place, flag in enumerate(labels) if flag == "1"]
+    if len(flags) > 2 and None not in flags:  # a flag for each label
+        return [str(place) for place, flag in enumerate(flags) if flag]
     return labels
+
+
+def _split(text: str, separators: str, known: Container[str]) -> list[str]:
+    separators = "".join(mark for mark in separators if mark in text)
+    if not separators or label_key(text) in known:
+        return [text]
+    return [label for part in text.split(separators[0]) for label in _split(part.strip(), separators[1:], known)]
+
+
+def separator_notes(rows: Rows, label_sets: Sequence[list[str]]) -> list[str]:
+    """Which characters split the cells into these `label_sets`, unless it was a single usual one."""
+    split_at = defaultdict(list)
+    for number, cell, labels in zip(rows.usable_numbers, rows.usable_labels, label_sets, strict=True):
+        if len(labels) > 1 and isinstance(cell, str) and not is_written_list(cell) and not labels[0].isdecimal():
+            names = "".join(labels)
+            marks = [mark for mark in SEPARATORS + RARE_SEPARATORS if cell.count(mark) > names.count(mark)]
+            for mark in [mark for mark in marks if mark != " "] or marks:
+                split_at[mark].append(number)
+    if len(split_at) < 2 and set(split_at) <= set(SEPARATORS):
+        return []
+    places = [
+        f"at {mark!r} in {counted(len(numbers), 'cell')} ({list_rows(numbers)})" for mark, numbers in split_at.items()
+    ]
+    return [
+        f"{rows.table.origin}: labels are split {' and '.join(places)}. "
+        "If one of these is part of a label's name, give the names with data.labels=[...]."
+    ]

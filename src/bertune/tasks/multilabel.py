@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,14 +13,14 @@ from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import LABEL_NAMES, name_rank
-from bertune.data.files.flags import FLAG_COLUMNS, find_flags, read_flags
-from bertune.data.labels import class_names, index_notes, namer, tidy
-from bertune.data.rows import Rows, objects
+from bertune.data.files.flags import FLAG_COLUMNS, find_flags, read_flags, unlabelled_rows, unused_column_notes
+from bertune.data.labels import class_names, class_notes, label_key, namer, tidy
+from bertune.data.rows import Rows, list_rows, objects
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.facts import Facts, IndexSets
-from bertune.tasks.label_sets import find_separator, split_cell
+from bertune.tasks.label_sets import SEPARATORS, find_separators, separator_notes, split_cell
 from bertune.tasks.maths import beats_chance, f1, log, logit, pooled
 from bertune.tasks.outcomes import Outcomes
 from bertune.tasks.probabilities import Probabilities, as_array
@@ -32,9 +32,21 @@ def _label_rank(column: Column) -> tuple[int, int] | None:
     return (named, 3) if column.is_list or named else column.label_rank()
 
 
+def _blank_notes(rows: Rows) -> list[str]:
+    """A few blank cells are to be expected. Many, or a run of them at the end, may be rows that await their labels."""
+    blank = np.array([cell == "" for cell in rows.usable_labels])
+    if blank.mean() <= 1 / 4 and not blank[-8:].all():
+        return []
+    return [
+        f"{rows.table.origin}: {blank.sum():,} of {len(blank):,} label cells are blank "
+        f"({list_rows(rows.usable_numbers[blank])}), and are read as rows to which no label applies. "
+        "Remove any that are just not labelled yet."
+    ]
+
+
 @dataclass(frozen=True)
 class Multilabel(Task):
-    separator: str | None = None
+    separator: str | None = None  # the characters that separated labels in the training file
     shares: list[float] = field(default_factory=list)  # of the training rows that have each label
 
     NAME = "multilabel"
@@ -61,39 +73,54 @@ class Multilabel(Task):
         if len(flags) < (1 if trained_so else 2):
             return super().read(table, options, need)
         rows = super().read(replace(table, classes={FLAG_COLUMNS: flags}), options, "ignored")
-        return replace(rows, columns=replace(rows.columns, label=FLAG_COLUMNS), labels=objects([] for _ in rows.keys))
+        labels = objects(None if unlabelled else [] for unlabelled in unlabelled_rows(table, flags))
+        rows = replace(rows, columns=replace(rows.columns, label=FLAG_COLUMNS), labels=labels)
+        for name in flags:
+            rows = rows.without_non_labels(table.cells[name].to_pylist())
+        return rows
 
     @classmethod
     def read_label(cls, cell: Any) -> Any:
         """A blank cell is a row that has none of the labels."""
-        return cell if isinstance(cell, list) else tidy(cell)
+        if isinstance(cell, list | tuple | set | np.ndarray):
+            return list(cell)
+        return "\n".join(str(cell).strip().splitlines()) if tidy(cell) else ""
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
-        separator = find_separator(rows.usable_labels)
-        labels = (
-            options.labels
-            or rows.table.classes.get(rows.columns.label)
-            or class_names(cls([], separator)._mentions(rows), rows.table.origin)
-        )
-        counts = Counter(label for row in cls(labels, separator).labels_of(rows) for label in row)
+        separators = find_separators(rows.usable_labels)
+        labels = options.labels or rows.table.classes.get(rows.columns.label)
+        if not labels:
+            mentions = chain.from_iterable(rows.convert_labels(lambda cell: split_cell(cell, separators)))
+            labels = class_names(mentions, rows.table.origin)
+        counts = Counter(chain.from_iterable(cls(labels, separators).labels_of(rows)))
+        if rows.columns.label == FLAG_COLUMNS and not options.labels:  # a column that never varies is no label
+            labels = [label for label in labels if 0 < counts[label] < len(rows.usable)]
+            if not labels:
+                raise UserError(f"Each column of flags in {rows.table.origin} says the same in every row.")
         if not counts:
             raise UserError(f"No row of {rows.table.origin} has a label in {rows.columns.label!r}.")
-        return cls(labels, separator, [round(counts[label] / len(rows.usable), 6) for label in labels])
+        return cls(labels, separators or None, [round(counts[label] / len(rows.usable), 6) for label in labels])
 
-    def _mentions(self, rows: Rows) -> list[str]:
-        return [label for row in rows.convert_labels(lambda cell: split_cell(cell, self.separator)) for label in row]
+    def _split_cells(self, rows: Rows) -> list[list[str]]:
+        """Each row's labels as it spells them. The classes are known by now, so any usual separator will do."""
+        separators, known = SEPARATORS + (self.separator or ""), set(map(label_key, self.labels))
+        return rows.convert_labels(lambda cell: split_cell(cell, separators, known))
 
     def labels_of(self, rows: Rows) -> list[list[str]]:
         if rows.columns.label == FLAG_COLUMNS:
-            return [list(compress(self.labels, row)) for row in read_flags(rows.table, self.labels)[rows.usable]]
-        name_of = namer(self._mentions(rows), self.labels)
-        return rows.convert_labels(
-            lambda cell: sorted({*map(name_of, split_cell(cell, self.separator))}, key=self.labels.index)
-        )
+            return [list(compress(self.labels, row)) for row in read_flags(rows.table, self.labels, rows.usable)]
+        cells = self._split_cells(rows)
+        name_of = namer(list(chain.from_iterable(cells)), self.labels)
+        return rows.convert(lambda labels: sorted({*map(name_of, labels)}, key=self.label_index.__getitem__), cells)
 
-    def label_notes(self, rows: Rows) -> list[str]:
-        return index_notes(self._mentions(rows), self.labels, rows.table.origin)
+    def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
+        origin = rows.table.origin
+        if rows.columns.label == FLAG_COLUMNS:
+            return [] if declared else unused_column_notes(rows.table, [*self.labels, *rows.columns.texts], rows.usable)
+        cells = self._split_cells(rows)
+        notes = class_notes(list(chain.from_iterable(cells)), self.labels, origin, declared)
+        return notes + separator_notes(rows, cells) + _blank_notes(rows)
 
     def blueprint(self) -> Blueprint:
         return Blueprint("SequenceClassification", "multilabel", len(self.labels), {"shares": self.shares})

@@ -14,12 +14,12 @@ from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import fold
-from bertune.data.labels import tidy, unpack
-from bertune.data.rows import Rows, objects
-from bertune.data.words import TokenWords
-from bertune.errors import UserError
+from bertune.data.rows import Rows, list_rows, objects
+from bertune.data.words import TokenWords, spaced_out
+from bertune.errors import UserError, counted
 from bertune.records import Record
 from bertune.sequences import Encoded
+from bertune.tasks.answers import has_moved, read_answers
 from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.maths import f1, softmax
 
@@ -28,8 +28,8 @@ _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def _words(answer: str) -> list[str]:
-    """As SQuAD compares answers: without case, punctuation or articles."""
-    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+    """As SQuAD compares answers: without case, punctuation or articles. Chinese goes by character, as in MLQA."""
+    return spaced_out(re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION))).split()
 
 
 def match(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
@@ -39,33 +39,6 @@ def match(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
         common = (Counter(ours) & Counter(true)).total()
         pairs.append((float(ours == true), float(ours == true or f1(common, len(ours), len(true)))))
     return max(exact for exact, _ in pairs), max(overlap for _, overlap in pairs)
-
-
-def _answers(label: Any, texts: Text) -> list[Record]:
-    """From {text: [...], answer_start: [...]}, a list of {text, answer_start}, or an answer's text alone."""
-    if isinstance(label, str) and re.match(r"\[?\{[\"']", label):
-        label = unpack(label)
-    try:
-        if isinstance(label, dict) and isinstance(label["text"], list):
-            starts = label.get("answer_start") or [None] * len(label["text"])
-            label = [{"text": text, "start": start} for text, start in zip(label["text"], starts, strict=True)]
-        given = [
-            one if isinstance(one, dict) else {"text": one} for one in (label if isinstance(label, list) else [label])
-        ]
-        given = [one for one in given if tidy(one["text"])]
-        return [_locate(str(one["text"]), tidy(one.get("answer_start", one.get("start"))), texts[1]) for one in given]
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{label!r:.80} is not an answer: give its text, and perhaps its answer_start.") from error
-
-
-def _locate(text: str, offset: str, context: str) -> Record:
-    """Offsets drift when a file is edited, so the nearest occurrence counts. Without one, whole words come first."""
-    pattern = re.escape(text.strip())
-    if not (starts := [found.start() for found in re.finditer(f"(?={pattern})", context)]):
-        raise ValueError(f"the answer {text[:80]!r} does not occur in its context.")
-    whole = None if offset.isdecimal() else re.search(rf"(?<!\w){pattern}(?!\w)", context)
-    near = int(offset) if offset.isdecimal() else whole.start() if whole else 0
-    return {"text": text.strip(), "start": min(starts, key=lambda start: abs(start - near))}
 
 
 def _label_rank(column: Column) -> tuple[int, int] | None:
@@ -109,7 +82,16 @@ class QuestionAnswering(Task):
         return cls(may_abstain=not all(answered))
 
     def labels_of(self, rows: Rows) -> list[list[Record]]:
-        return rows.convert_labels(_answers, with_text=True)
+        return rows.convert(read_answers, rows.usable_labels, (context for _, context in rows.usable_texts))
+
+    def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
+        moved = rows.convert(has_moved, rows.usable_labels, (context for _, context in rows.usable_texts))
+        if not len(numbers := rows.usable_numbers[np.array(moved)]):
+            return []
+        return [
+            f"{rows.table.origin}: answer_start does not point at the answer for {counted(len(numbers), 'question')} "
+            f"({list_rows(numbers)}). Using the nearest place where the answer occurs."
+        ]
 
     def blueprint(self) -> Blueprint:
         return Blueprint("QuestionAnswering", "span")

@@ -1,9 +1,9 @@
 """A number for each text or pair."""
 
-import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,15 +13,18 @@ from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
-from bertune.data.rows import Rows
+from bertune.data.labels import listed, tidy
+from bertune.data.numbers import NumberFormat
+from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.maths import beats_chance, pooled
 from bertune.tasks.outcomes import Outcomes
 
-_DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")  # 1,234 could be either, and is refused
-_THOUSANDS = re.compile(r"[+-]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})")
+FP32_STEPS = 1000  # how many values fp32 must be able to tell apart within one standard deviation of the labels
+OUTLIER_GAP = 10  # a label is far out if it lies this many times the others' whole range away from them
+MOST_OUTLIERS = 5  # more different ones than this are the tail of the distribution
 _AMOUNT = re.compile(r"\W{0,2}\d[\d,. ]*\W?")  # a number, perhaps with a currency or a percent sign
 
 
@@ -33,15 +36,20 @@ def _numeric(column: Column) -> tuple[int, int] | None:
     return (named, 0) if numeric and not is_id_name(column.name) else None
 
 
-def _number(label: str) -> float:
-    comma = "." if _DECIMAL_COMMA.fullmatch(label) else "" if _THOUSANDS.fullmatch(label) else ","
-    try:
-        number = float(label.replace(",", comma))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"the label {label[:80]!r} is not a number such as 3.5.")
-    return number
+def _outliers(numbers: np.ndarray) -> np.ndarray:
+    """A mask of the few labels that lie far from all the others, such as a total or a code like -999."""
+    low, high = np.quantile(numbers, [0.05, 0.95], method="nearest")
+    values = np.unique(numbers)
+    for value in values[values > high]:
+        if value - high > OUTLIER_GAP * (high - low) > 0:
+            break
+        high = value
+    for value in values[values < low][::-1]:
+        if low - value > OUTLIER_GAP * (high - low) > 0:
+            break
+        low = value
+    far = (numbers < low) | (numbers > high)
+    return far & (len(np.unique(numbers[far])) <= MOST_OUTLIERS)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -59,6 +67,7 @@ def _pearson(predicted: np.ndarray, true: np.ndarray) -> float:
 class Regression(Task):
     mean: float = 0.0
     spread: float = 1.0
+    offset: float = 0.0  # the network answers relative to this. It is 0 unless fp32 is too coarse for the labels
 
     NAME = "regression"
     METRICS: ClassVar = {
@@ -76,25 +85,56 @@ class Regression(Task):
         return choose_columns(table, options, need, label_rank=_numeric)
 
     @classmethod
+    def read_label(cls, cell: Any) -> Any:
+        """As it is written, since 2.000 may mean 2000. A cell that is typed as a number is never in doubt."""
+        if not tidy(cell):
+            return None
+        return float(cell) if isinstance(cell, Real) and not isinstance(cell, bool) else str(cell).strip()
+
+    @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
-        numbers = np.array(rows.convert_labels(_number))
+        numbers = np.array(cls().labels_of(rows))
         if numbers.min() == numbers.max():
             raise UserError(
                 f"Every row of {rows.table.origin} has the label {numbers[0]:g}, so there is nothing to learn."
             )
-        return cls([str(rows.columns.label)], float(numbers.mean()), float(numbers.std()))
+        mean, spread = float(numbers.mean()), float(numbers.std())
+        too_coarse = abs(mean) * float(np.finfo(np.float32).eps) > spread / FP32_STEPS
+        return cls([str(rows.columns.label)], mean, spread, mean if too_coarse else 0.0)
 
     def labels_of(self, rows: Rows) -> list[float]:
-        return rows.convert_labels(_number)
+        return rows.convert_labels(NumberFormat.of(rows.usable_labels, self.mean).read)
+
+    def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
+        origin, number_format = rows.table.origin, NumberFormat.of(rows.usable_labels, self.mean)
+        notes = [f"{origin}: {number_format.note}"] if number_format.note else []
+        numbers = np.array(rows.convert_labels(number_format.read))
+        if (far := _outliers(numbers)).any():
+            notes.append(
+                f"{origin}: the labels run from {numbers[~far].min():g} to {numbers[~far].max():g}, except for "
+                f"{listed([f'{number:g}' for number in np.unique(numbers[far])[:4]], 3)} "
+                f"({list_rows(rows.usable_numbers[far])}). If that is a total, a typo or a code for a missing value, "
+                "remove it: it outweighs all the other rows."
+            )
+        return notes
+
+    def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
+        if not self.offset:
+            return []
+        return [
+            f"{origin}: the labels differ too little for their size to fit in fp32, so the network learns each label "
+            f"minus {self.offset!r}. bertune adds that back. If you use the model without bertune, add it yourself."
+        ]
 
     def blueprint(self) -> Blueprint:
-        return Blueprint("SequenceClassification", "regression", 1, {"mean": self.mean, "spread": self.spread})
+        scale = {"mean": self.mean - self.offset, "spread": self.spread}
+        return Blueprint("SequenceClassification", "regression", 1, scale)
 
     def target(self, label: float) -> np.ndarray:
-        return np.array(label, np.float32)
+        return np.array(label - self.offset, np.float32)
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
-        return {"prediction": float(pooled(pieces)[0])}
+        return {"prediction": float(pooled(pieces)[0]) + self.offset}
 
     def specimen(self) -> Record:
         return {"prediction": 0.0}

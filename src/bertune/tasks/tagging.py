@@ -12,28 +12,25 @@ from bertune.config import FileOptions, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.clues import name_rank
-from bertune.data.files.conll import TAG
+from bertune.data.files.word_lists import holds_flat_lists, with_word_lists
 from bertune.data.framing import Windows
-from bertune.data.labels import namer, unpack
-from bertune.data.rows import Rows
+from bertune.data.labels import count_classes, label_key, namer, spelling_notes
+from bertune.data.rows import Rows, text_columns
 from bertune.data.words import TokenWords, Words
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Metric, Piece, Task
-from bertune.tasks.entities import entity, from_spans, runs
+from bertune.tasks.entities import Annotations, entity, runs
 from bertune.tasks.maths import f1
 
 _WORD_NAMES = ({"tokens", "token", "words", "word"},)
 _TAG_NAMES = ({"entities", "spans", "ner"}, {"tag", "label"})
-
-
-def _is_flat_list(kind: pa.DataType) -> bool:
-    return hasattr(kind, "value_type") and pa.types.is_nested(kind) and not pa.types.is_nested(kind.value_type)
+MOST_IN_WORDS = 0.05  # if more of the training spans start or end inside a word, the model tags parts of words
 
 
 def _text_rank(column: Column) -> tuple[int, int] | None:
-    return (3, 0) if _is_flat_list(column.cells.type) and name_rank(column.name, _WORD_NAMES) else column.text_rank()
+    return (3, 0) if name_rank(column.name, _WORD_NAMES) and holds_flat_lists(column.cells) else column.text_rank()
 
 
 def _label_rank(column: Column) -> tuple[int, int] | None:
@@ -46,6 +43,7 @@ class Tagging(Task):
     """`labels` are the tags: O, and a B- and an I- for each type."""
 
     numbered_tags: list[str] | None = None  # what the integers in the training file stood for
+    whole_words: bool = True  # False if entities are often part of a word, as where prepositions attach to names
 
     NAME = "tagging"
     METRICS: ClassVar = {"f1": Metric("entity f1"), "precision": Metric("precision"), "recall": Metric("recall")}
@@ -61,44 +59,43 @@ class Tagging(Task):
         if options.text_pair is not None:
             raise UserError("task=tagging reads one text a row, and no pair.")
         found = choose_columns(table, options, need, _text_rank, _label_rank)
-        spans = found.label and not _is_flat_list(table.cells[found.label].type)
+        spans = found.label and not holds_flat_lists(table.cells[found.label])
         # Spans count the characters of the text as it was written, and not of its words joined up again.
         if spans and not options.text and "text" in table.cells.column_names:
             return replace(found, text="text")
         return found
 
     @classmethod
+    def texts(cls, table: Table, columns: Columns) -> pa.Table:
+        return text_columns(with_word_lists(table, columns.text), columns)
+
+    @classmethod
+    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
+        text = cls.columns(table, options, need).text
+        return super().read(with_word_lists(table, text), replace(options, text=text), need)
+
+    @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
         numbered = options.labels or rows.table.classes.get(rows.columns.label)
-        found = rows.convert_labels(cls([], numbered)._entities, with_text=True)
-        types = {one["label"] for row in found for one in row} | {tag[2:] for tag in numbered or () if tag[1:2] == "-"}
-        if not any(found):
+        found = Annotations(rows, numbered or [])
+        if not found.types:
             raise UserError(f"No row of {rows.table.origin} has an entity, so there is nothing to learn.")
-        return cls(["O", *(f"{prefix}-{name}" for name in sorted(types) for prefix in "BI")], numbered)
+        declared = [tag[2:] for tag in numbered or () if tag[1:2] == "-"]
+        types = {label_key(name): name for name in [*count_classes(found.types), *declared]}
+        tags = ["O", *(f"{prefix}-{name}" for name in sorted(types.values()) for prefix in "BI")]
+        return cls(tags, numbered, whole_words=len(found.in_words) <= MOST_IN_WORDS * len(found.types))
 
-    def _entities(self, label: Any, texts: Text) -> list[Record]:
-        (text,) = texts
-        if isinstance(label, str):  # a list in a table's cell
-            label = unpack(label) if label.lstrip().startswith("[") else label.split()
-        if not isinstance(label, list):
-            raise ValueError(f"the label {label!r:.80} is neither a list of tags nor one of spans.")
-        if not label or isinstance(label[0], dict | list):
-            return from_spans(text, label)
-        spans = (text if isinstance(text, Words) else Words.join(text.split(" "))).spans
-        if len(label) != len(spans):
-            raise ValueError(f"there are {len(label)} tags for {len(spans)} words.")
-        numbered = dict(enumerate(self.numbered_tags or self.labels))
-        tags: list[Any] = [numbered.get(tag, tag) for tag in label]
-        if odd := [tag for tag in tags if not TAG.fullmatch(str(tag))]:
-            hint = " Say what the integers stand for, with data.labels=[O,B-PER,...]." * isinstance(odd[0], int)
-            raise ValueError(f"{odd[0]!r} is not a tag such as O, B-PER or I-PER.{hint}")
-        return [entity(text, name, spans[first, 0], spans[last, 1]) for name, first, last in runs(tags)]
+    @property
+    def _types(self) -> list[str]:
+        return list(dict.fromkeys(name for tag in self.labels for name, _, _ in runs([tag])))
 
     def labels_of(self, rows: Rows) -> list[list[Record]]:
-        name_of = namer(["-"], list(dict.fromkeys(name for tag in self.labels for name, _, _ in runs([tag]))))
-        return rows.convert_labels(
-            lambda *row: [one | {"label": name_of(one["label"])} for one in self._entities(*row)], with_text=True
-        )
+        name_of, found = namer([], self._types), Annotations(rows, self.numbered_tags or self.labels)
+        return rows.convert(lambda row: [one | {"label": name_of(one["label"])} for one in row], found.entities)
+
+    def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
+        found = Annotations(rows, self.numbered_tags or self.labels)
+        return spelling_notes(found.types, self._types, rows.table.origin) + found.notes(self.whole_words)
 
     def blueprint(self) -> Blueprint:
         return Blueprint("TokenClassification", "tags", len(self.labels))
@@ -127,7 +124,7 @@ class Tagging(Task):
             probabilities[sequence.kept] += outputs * np.minimum(depth, depth[::-1])[:, None]
         probabilities /= probabilities.sum(1, keepdims=True)
 
-        words = TokenWords(text[0], spans)
+        words = TokenWords(text[0], spans, self.whole_words)
         by_word = probabilities[words.first_tokens]
         tags, scores = [self.labels[index] for index in by_word.argmax(1)], by_word.max(1)
         entities = [

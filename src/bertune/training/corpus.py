@@ -9,11 +9,13 @@ from bertune.config import Config, DataConfig
 from bertune.data.files import Columns, Need, Table
 from bertune.data.files.clues import LABEL_NAMES, fold, name_rank
 from bertune.data.files.flags import FLAG_COLUMNS
+from bertune.data.labels import label_key, tidy
 from bertune.data.rows import Rows, like_training, objects
 from bertune.data.sources import SPLITS, find_source, load_tables
 from bertune.data.splits import Split, hold_out, subset
 from bertune.errors import UserError
 from bertune.tasks import TASK_TYPES, Classification, Task
+from bertune.tasks.notes import table_notes, training_notes
 
 EVAL_SUBSET_SEED = 0  # runs with different seeds are scored on the same rows
 
@@ -46,25 +48,29 @@ def load_corpus(config: Config) -> Corpus:
     for name, table in tables.items():
         options = like_training(data, train.columns, table)
         rows[name] = kind.read(table, options, _test_label(table, train) if name == "test" else "required")
-    notes = []
     if unlabelled := "test" in rows and _is_unlabelled(rows["test"], task):
-        rows["test"] = replace(rows["test"], labels=None)
-        notes.append("The test split has no labels, so it gets predictions but no scores.")
-    labelled = [part for name, part in rows.items() if not (unlabelled and name == "test")]
-    notes += [note for part in rows.values() for note in part.blank_notes()]
-    notes += [part.column_note() for part in labelled if part.columns != train.columns]
-    if data.labels is None:  # nobody has said what integers stand for
-        notes += [note for part in labelled for note in task.label_notes(part)]
+        rows["test"] = replace(rows["test"], labels=None, not_labels={})
 
-    splits = {name: _to_split(part, None if unlabelled and name == "test" else task) for name, part in rows.items()}
-    notes += _check_training(task, splits["train"], train.table)
+    declared = data.labels is not None
+    notes, splits = training_notes(train, task, declared), {"train": _to_split(rows.pop("train"), task)}
+    for name, part in rows.items():
+        labelled = not (unlabelled and name == "test")
+        splits[name] = _to_split(part, task if labelled else None)
+        notes += table_notes(part, task if labelled else None, declared)
+        if not labelled:
+            notes.append("The test split has no labels, so it gets predictions but no scores.")
+        elif part.columns != train.columns:
+            notes.append(part.column_note())
     if kind.SELF_SUPERVISED:
         splits["train"], notes = _without_later_validation(splits["train"], train.table, data, notes)
     if "validation" not in splits:
         splits["train"], splits["validation"] = _hold_out(splits["train"], task, data.validation_size)
     splits = {name: _limit(splits[name], name, task, config) for name in SPLITS if name in splits}
-    _check_training(task, splits["train"], train.table)
-    return Corpus(find_source(data), train.table.form, train.columns, task, splits, notes + _overlap_notes(splits))
+    kept = splits["train"]
+    assert kept.labels is not None
+    task.check_training(kept.labels, kept.numbers, train.table.origin)  # a subset may have lost all classes but one
+    notes = list(dict.fromkeys(notes + _overlap_notes(splits)))  # one file may serve as several splits
+    return Corpus(find_source(data), train.table.form, train.columns, task, splits, notes)
 
 
 def _test_label(table: Table, train: Rows) -> Need:
@@ -77,18 +83,13 @@ def _test_label(table: Table, train: Rows) -> Need:
 
 def _is_unlabelled(rows: Rows, task: Task) -> bool:
     """Benchmarks hide their test labels behind -1, which in other files is a class."""
-    hidden = [None, "", *{"-1"}.difference(task.labels)]
-    return rows.labels is None or all(label in hidden for label in rows.labels)
+    hidden = ["", *{"-1"}.difference(task.labels)]
+    return rows.labels is None or all(tidy(label) in hidden for label in rows.labels)
 
 
 def _to_split(rows: Rows, task: Task | None) -> Split:
     labels = None if task is None else objects(task.labels_of(rows))
-    return Split(rows.texts, rows.usable, rows.table.numbers[rows.usable], rows.keys[rows.usable], labels)
-
-
-def _check_training(task: Task, split: Split, table: Table) -> list[str]:
-    assert split.labels is not None
-    return task.check_training(split.labels, split.numbers, table.origin)
+    return Split(rows.texts, rows.usable, rows.usable_numbers, rows.keys[rows.usable], labels)
 
 
 def _strata(split: Split, task: Task) -> np.ndarray:
@@ -116,7 +117,7 @@ def _without_later_validation(
     if rows.labels is None:
         return split, notes
     keys = rows.keys[rows.usable]
-    _, classes = np.unique([one.casefold() for one in rows.usable_labels], return_inverse=True)
+    _, classes = np.unique(list(map(label_key, rows.usable_labels)), return_inverse=True)
     held = hold_out(keys, classes, data.validation_size) | hold_out(keys, classes * 0, data.validation_size)
     left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
     note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."

@@ -1,33 +1,60 @@
 """Tables with one column of flags for each label."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bertune.data.files.clues import LABEL_NAMES, fold, is_id_name, name_rank
+from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
 from bertune.data.files.columns import Column
 from bertune.data.files.table import Table
-from bertune.data.labels import is_written_list, tidy
+from bertune.data.labels import is_spreadsheet_error, label_key, listed
+from bertune.data.lists import is_written_list
 from bertune.errors import UserError
 
-FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 FLAG_COLUMNS = "one column a label"  # stands in the place of the label column's name
+
+_TICKS = set("✓✔☑✅√")
+_CROSSES = set("x\u00d7✗✘❌☒")  # a mark by themselves, but a "no" beside ticks
+_YES = "1 1,0 1,00 true t yes y on checked wahr ja j vrai oui verdadero verdadeiro vero waar sí si sim tak да истина 是"
+_NO = "0 0,0 0,00 false f no n off unchecked falsch nein nee faux non falso onwaar não nie нет ложь 否 - ☐"
+_MEANINGS = dict.fromkeys([*_YES.split(), *_TICKS, *_CROSSES], True) | dict.fromkeys([*_NO.split(), ""], False)
+
+
+def _flag_key(cell: object) -> str:
+    return label_key(cell).removesuffix("\ufe0f")  # which asks for a tick to be drawn as an emoji
+
+
+def _meanings(cells: Collection[object]) -> dict[object, bool | None]:
+    """What each of a column's distinct cells says. None if it is not a flag."""
+    keys = {cell: _flag_key(cell) for cell in cells}
+    crosses = dict.fromkeys(_CROSSES, False) if _TICKS.intersection(keys.values()) else {}
+    return {cell: crosses.get(key, _MEANINGS.get(key)) for cell, key in keys.items()}
+
+
+def _columns(table: Table) -> list[Column]:
+    return [Column(name, table.cells[name]) for name in table.cells.column_names]
 
 
 def find_flags(table: Table) -> list[str]:
     """The columns of flags, unless another column is likelier to hold the labels."""
-    columns = [Column(name, table.cells[name]) for name in table.cells.column_names]
-    flags = [column.name for column in columns if _holds_flags(column)]
+    columns = _columns(table)
+    # A few odd cells do not disqualify a column, so that they are refused by row and no label is quietly lost.
+    flags = [column.name for column in columns if _share_of_flags(column) > 0.8]
     return [] if any(_holds_labels(column) for column in columns if column.name not in flags) else flags
 
 
-def _holds_flags(column: Column) -> bool:
-    """A few odd cells do not disqualify it, so that they are refused by row and no label is quietly lost."""
+def _share_of_flags(column: Column) -> float:
+    if is_id_name(column.name) or column.is_list:
+        return 0
     # A rare label may have no mark in the sample.
-    counts = column.profile.counts or Counter(filter(None, map(tidy, column.cells.unique().to_pylist())))
-    flags = sum(count for cell, count in counts.items() if fold(tidy(cell)) in FLAGS)
-    return flags > 0.8 * counts.total() and not is_id_name(column.name)
+    counts = column.profile.counts or Counter(filter(None, map(label_key, column.cells.unique().to_pylist())))
+    telling = {cell: count for cell, count in counts.items() if cell != "-" and not is_spreadsheet_error(cell.upper())}
+    flags = sum(count for cell, count in telling.items() if _flag_key(cell) in _MEANINGS)
+    others = sum(telling.values()) - flags
+    if others == 1 and flags > 1:  # a typo or a total, which would weigh too much among a rare label's few marks
+        return 1
+    return flags / max(flags + others, 1)
 
 
 def _holds_labels(column: Column) -> bool:
@@ -36,20 +63,53 @@ def _holds_labels(column: Column) -> bool:
     return column.is_list or lists > cells.filled / 4 or name_rank(column.name, LABEL_NAMES[:2]) > 0
 
 
-def read_flags(table: Table, labels: Sequence[str]) -> np.ndarray:
-    """Which labels each row has, [rows, labels]. Other columns are ignored."""
-    names = {fold(name): name for name in table.cells.column_names}
+def unlabelled_rows(table: Table, flags: Sequence[str]) -> np.ndarray:
+    """A mask of the rows that nobody has filled in: all their flags are blank, in a table that spells out each "no"."""
+    blanks = np.zeros(len(table.cells), int)
+    spells_out_no = True
+    for name in flags:
+        cells = table.cells[name].to_pylist()
+        meanings = _meanings(set(cells))
+        blank = {cell for cell in meanings if not _flag_key(cell)}
+        blanks += np.fromiter((cell in blank for cell in cells), bool, len(cells))
+        spells_out_no &= any(meaning is False for cell, meaning in meanings.items() if cell not in blank)
+    return (blanks == len(flags)) & spells_out_no
+
+
+def read_flags(table: Table, labels: Sequence[str], places: np.ndarray) -> np.ndarray:
+    """Which labels each of the rows at `places` has, [places, labels]. Other columns are ignored."""
+    names = {label_key(name): name for name in table.cells.column_names}
     raised = []
     for label in labels:
-        if fold(label) not in names:
+        if label_key(label) not in names:
             raise UserError(f"{table.origin} has no column for the label {label!r}.")
-        cells = table.cells[names[fold(label)]].to_pylist()
-        meanings = {cell: FLAGS.get(fold(tidy(cell))) for cell in set(cells)}
-        if None in (column := list(map(meanings.get, cells))):
-            place = column.index(None)
+        cells = table.cells[names[label_key(label)]].take(places).to_pylist()
+        if None in (column := list(map(_meanings(set(cells)).get, cells))):
+            odd = column.index(None)
             raise UserError(
-                f"{table.origin}, row {table.numbers[place]}: the label {label!r} is {cells[place]!r:.40}, and not "
-                "0 or 1. If that column is no label, name those that are with data.labels=[...]."
+                f"{table.origin}, row {table.numbers[places[odd]]}: the label {label!r} is {cells[odd]!r:.40}, and "
+                "not 0 or 1. If that column is no label, name those that are with data.labels=[...]."
             )
         raised.append(np.array(column))
     return np.column_stack(raised)
+
+
+def unused_column_notes(table: Table, used: Collection[str], places: np.ndarray) -> list[str]:
+    """A note on each column that could be taken for a label, but is not among the `used` ones."""
+    notes, used = [], set(map(label_key, used))
+    for column in _columns(table):
+        if label_key(column.name) in used or is_id_name(column.name) or column.is_list:
+            continue
+        share, sample = _share_of_flags(column), column.profile.counts
+        marks_some_rows = len(sample) == 1 and not all(map(label_key, column.cells.to_pylist()))
+        if share < 0.5 and len(sample) != 2 and not marks_some_rows:
+            continue
+        values = list(dict.fromkeys(map(label_key, column.cells.take(places).to_pylist())))
+        if share <= 0.8:
+            reason = f"it holds {listed([repr(value[:20]) for value in values[:4]], 3)}, and not flags such as 0 and 1"
+        elif len(set(_meanings(values).values())) == 1:
+            reason = "it says the same in every row"
+        else:
+            reason = "it is not one of the model's labels"
+        notes.append(f"{table.origin}: left out the column {column.name!r}, because {reason}.")
+    return notes

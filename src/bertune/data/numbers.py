@@ -1,0 +1,90 @@
+"""Numbers as people write them, with either a point or a comma before the decimals."""
+
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+
+def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"(?!0)\d{{1,3}}(?:[{thousands}]\d{{2,3}})*[{thousands}]\d{{3}}"  # India groups by twos
+    return re.compile(rf"[+-]?(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?")
+
+
+_PATTERNS = {".": _pattern(".", ", '\u2019"), ",": _pattern(",", ". '\u2019")}  # by decimal mark
+_NOT_DIGITS = re.compile(r"[., '\u2019]")
+
+
+def readings(cell: str | float) -> dict[str, float]:
+    """The cell's value under each decimal mark that it allows: "1.200" gives {".": 1.2, ",": 1200}."""
+    if not isinstance(cell, str):
+        return dict.fromkeys(_PATTERNS, cell) if math.isfinite(cell) else {}
+    cell, values = " ".join(cell.replace("\u2212", "-").split()), {}
+    for mark, pattern in _PATTERNS.items():
+        if pattern.fullmatch(cell):
+            whole, point, decimals = cell.partition(mark)
+            with suppress(ValueError):
+                values[mark] = float(_NOT_DIGITS.sub("", whole) + ("." if point else "") + decimals)
+    return {mark: value for mark, value in values.items() if math.isfinite(value)}
+
+
+def is_ambiguous(values: dict[str, float]) -> bool:
+    """Whether a cell's `readings` differ, as those of 1.200 and 1,200 do."""
+    return len(set(values.values())) > 1
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """How a column's ambiguous numbers are read. The others need no format."""
+
+    decimal: str | None  # None if the column does not tell, so that they are refused
+    note: str | None = None  # what the user should know of the choice
+
+    @classmethod
+    def of(cls, cells: Iterable[str | float], typical: float | None = None) -> Self:
+        """`typical` is a value that the column is known to be near. It decides where the cells themselves do not."""
+        ambiguous: list[str] = []
+        evidence: dict[str, str] = {}  # for each decimal mark, a cell that allows no other
+        largest = 0.0
+        for cell in dict.fromkeys(cells):
+            if is_ambiguous(values := readings(cell)):
+                ambiguous.append(str(cell))
+            elif values:
+                largest = max(largest, *map(abs, values.values()))
+                if len(values) == 1:
+                    evidence.setdefault(*values, str(cell))
+        if not ambiguous:
+            return cls(None)
+
+        example = next((cell for cell in ambiguous if "," in cell), ambiguous[0])
+        values = readings(example)
+        as_thousands = max(values, key=lambda mark: abs(values[mark]))
+        if len(evidence) == 1:
+            ((decimal, cell),) = evidence.items()
+            reason = f"since another is written {cell!r}"
+            if decimal == as_thousands and largest < 10:  # far likelier a decimal, typed with the other mark
+                return cls(None)
+        elif evidence or "," in example or largest >= 100:  # as in a column of 950 and 1.200
+            return cls(None)
+        elif typical is not None and abs(values[","] - typical) < abs(values["."] - typical):
+            decimal, reason = ",", f"since the training labels average {typical:,.0f}"
+        else:
+            return cls(".")
+        if decimal == "." and "," not in example:
+            return cls(decimal)
+        return cls(decimal, f"reading the label {example!r} as {values[decimal]:g}, and others like it, {reason}.")
+
+    def read(self, cell: str | float) -> float:
+        if not (values := readings(cell)):
+            raise ValueError(f"the label {str(cell)[:80]!r} is not a number such as 3.5.")
+        if not is_ambiguous(values):
+            return next(iter(values.values()))
+        if self.decimal is None:
+            small, large = sorted(values.values(), key=abs)
+            raise ValueError(
+                f"the label {cell!r} could be {small:g} or {large:g}, and the other rows do not tell which. "
+                f"Save the column without thousands separators, as {large:g}, or with four decimals, as {small:.4f}."
+            )
+        return values[self.decimal]

@@ -1,0 +1,19 @@
+"""What the user is told about a table. `bertune check` and training both take their notes from here."""
+
+from bertune.data.rows import Rows, objects
+from bertune.tasks.base import Task
+
+
+def table_notes(rows: Rows, task: Task | None, declared: bool = False) -> list[str]:
+    """Whatever was guessed, merged or left out in reading the rows.
+
+    `task` is None if their labels are not used. `declared` is whether the user has named the classes.
+    """
+    label_notes = [] if task is None or declared else task.label_notes(rows)
+    return [*rows.table.notes, *rows.blank_notes(), *label_notes]
+
+
+def training_notes(rows: Rows, task: Task, declared: bool = False) -> list[str]:
+    """The `table_notes`, and doubts about learning from these rows. Rows that teach nothing are refused."""
+    doubts = task.check_training(objects(task.labels_of(rows)), rows.usable_numbers, rows.table.origin)
+    return table_notes(rows, task, declared) + doubts

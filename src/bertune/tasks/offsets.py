@@ -1,0 +1,92 @@
+"""Checking that spans fit their texts, and converting their offsets where a file counts them in another way."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bertune.data.labels import tidy
+from bertune.data.words import is_inside_word
+
+FEWEST_MISFITS = 3  # with fewer, another way of counting could fit by luck
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    label: str
+    text: str | None  # what the file says that it holds, if it does
+
+    @classmethod
+    def of(cls, given: Any) -> "Span":
+        """From {start, end, label} or [start, end, label]."""
+        try:
+            start, end, label = (
+                given if isinstance(given, list | tuple) else (given["start"], given["end"], given["label"])
+            )
+            if name := tidy(label):
+                own_text = given.get("text") if isinstance(given, dict) else None
+                return cls(int(tidy(start)), int(tidy(end)), name, str(own_text) if own_text else None)
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise ValueError(f"{given!r:.80} is not a span: give its start, end and label.")
+
+    def holds_its_text(self, text: str) -> bool:
+        return self.text is None or self.text.split() == text[self.start : self.end].split()
+
+    def loose_ends(self, text: str) -> int:
+        """How many of its two ends are not the edge of a word."""
+        if not 0 <= self.start < self.end <= len(text):
+            return 2
+        loose_start = text[self.start].isspace() or is_inside_word(text, self.start)
+        return loose_start + (text[self.end - 1].isspace() or is_inside_word(text, self.end))
+
+
+class Counting(NamedTuple):
+    """A way in which a file's offsets may differ from Python's."""
+
+    description: str
+    widths: Callable[[str], Iterable[int]] | None = None  # what each character of a text counts for, if not 1
+    start_shift: int = 0
+    end_shift: int = 0
+
+    def convert(self, text: str, spans: Sequence[Span]) -> list[Span]:
+        offsets = np.array([(span.start + self.start_shift, span.end + self.end_shift) for span in spans], int)
+        if self.widths and spans:
+            counted = np.cumsum([0, *self.widths(text)])
+            offsets = counted.searchsorted(offsets, "right") - 1 + (offsets > counted[-1])  # out of range stays so
+        return [span._replace(start=start, end=end) for span, (start, end) in zip(spans, offsets.tolist(), strict=True)]
+
+
+def _crlf_as_one(text: str) -> Iterable[int]:
+    return (pair != ("\r", "\n") for pair in pairwise(" " + text))
+
+
+def _lf_as_two(text: str) -> Iterable[int]:
+    return (1 + (char == "\n" and before != "\r") for before, char in pairwise(" " + text))
+
+
+AS_GIVEN = Counting("count characters")
+OTHER_COUNTINGS = (
+    Counting("count a Windows line break as one character", _crlf_as_one),
+    Counting("count each line break as two characters", _lf_as_two),
+    Counting("count an emoji as two characters, as JavaScript does", lambda text: (1 + (c > "\uffff") for c in text)),
+    Counting("count bytes of UTF-8", lambda text: (len(char.encode(errors="replace")) for char in text)),
+    Counting("end at a span's last character, and not after it", end_shift=1),
+    Counting("count from 1, and end at a span's last character", start_shift=-1),
+    Counting("count from 1", start_shift=-1, end_shift=-1),
+)
+
+
+def choose_counting(rows: Sequence[tuple[str, list[Span]]]) -> Counting:
+    """`AS_GIVEN`, unless spans fail to fit their texts, and one other way of counting makes nearly all of them fit."""
+
+    def misfits(counting: Counting) -> int:
+        spans = ((text, span) for text, given in rows for span in counting.convert(text, given))
+        return sum(bool(span.loose_ends(text)) or not span.holds_its_text(text) for text, span in spans)
+
+    if (as_given := misfits(AS_GIVEN)) < FEWEST_MISFITS:
+        return AS_GIVEN
+    best = min(OTHER_COUNTINGS, key=misfits)
+    return best if misfits(best) <= as_given / 4 else AS_GIVEN
