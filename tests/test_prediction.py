@@ -92,7 +92,7 @@ def test_only_earlier_predictions_are_replaced(cli, trained, suffix):
     for outcome in ("Saved", "Replaced"):
         assert outcome in cli("predict", trained.path, "good, great", "--output", output)[2]
     before = write_csv(output, toy_rows(5)).read_bytes()
-    assert "would be lost" in cli("predict", trained.path, "good", "--output", output)[2]
+    assert "--force" in cli("predict", trained.path, "good", "--output", output)[2]
     assert output.read_bytes() == before
 
 
