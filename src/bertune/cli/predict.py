@@ -15,7 +15,7 @@ from bertune import terminal
 from bertune.cli.options import STANDARD_INPUT, read_input, refuse_file_options
 from bertune.data.files import Table
 from bertune.data.files.passthrough import output_rows, with_blank_rows, with_column_types
-from bertune.data.rows import describe_columns, iter_texts, text_columns
+from bertune.data.rows import describe_columns, iter_texts
 from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor, load
 from bertune.overwriting import check_replaceable, writing
@@ -110,7 +110,7 @@ def _from_table(
     if taken := added.keys() & set(table.cells.column_names):
         raise UserError(f"{table.origin} already has a column {min(taken)!r}, which would be lost. Rename it.")
     terminal.note(f"{table.origin}: {describe_columns(columns)}.", "Reading", style="")
-    texts = text_columns(table, columns)
+    texts = predictor.task.texts(table, columns)
     _note_blanks(len(table.blank_rows) + sum(not all(map(str.strip, text)) for text in iter_texts(texts)))
     every_text = with_blank_rows(table, iter_texts(texts), repeat(("",) * len(columns.texts)))
     answers = predictor.answers(every_text, count, explain=args.explain)

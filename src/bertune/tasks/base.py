@@ -9,6 +9,7 @@ from itertools import batched
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from bertune.blueprint import Blueprint
 from bertune.config import Config, FileOptions, TaskOptions
@@ -16,7 +17,7 @@ from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.labels import tidy
-from bertune.data.rows import Rows
+from bertune.data.rows import Rows, text_columns
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.sequences import Encoded
@@ -93,6 +94,11 @@ class Task(ABC):
         return choose_columns(table, options, need)
 
     @classmethod
+    def texts(cls, table: Table, columns: Columns) -> pa.Table:
+        """The columns of texts alone, for predicting."""
+        return text_columns(table, columns)
+
+    @classmethod
     def read_label(cls, cell: Any) -> Any:
         """None if the cell is blank. Spans are left as they are, for `labels_of` to read beside their text."""
         return (cell if cls.USES_SPANS else tidy(cell)) if tidy(cell) else None
@@ -120,8 +126,8 @@ class Task(ABC):
         sets = (task.class_sets({"label": one, "prediction": one})[0] for one in labels if "classes" in cls.VIEWS)
         return dict(sorted(Counter(member[0] for members in sets for member in members).items()))
 
-    def label_notes(self, rows: Rows) -> list[str]:
-        """What the user should know about how the labels were read."""
+    def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
+        """What the user should know about how the labels were read. `declared` is whether they named the classes."""
         return []
 
     def strata(self, labels: Any) -> np.ndarray:

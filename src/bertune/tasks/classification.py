@@ -10,7 +10,7 @@ import numpy as np
 from bertune.blueprint import Blueprint
 from bertune.config import Config, TaskOptions
 from bertune.data.encoding import Text, TextEncoder, Tokens
-from bertune.data.labels import class_names, count_classes, index_notes, namer
+from bertune.data.labels import class_names, class_notes, count_classes, namer
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
 from bertune.records import Record
@@ -73,8 +73,8 @@ class Classification(Task):
         """Over every labelled row, even one without a text."""
         return count_classes(() if rows.labels is None else rows.labels)
 
-    def label_notes(self, rows: Rows) -> list[str]:
-        return index_notes(rows.usable_labels, self.labels, rows.table.origin)
+    def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
+        return class_notes(rows.usable_labels, self.labels, rows.table.origin, declared)
 
     def strata(self, labels: Any) -> np.ndarray:
         return np.array([self.label_index[label] for label in labels])

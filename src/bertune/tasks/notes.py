@@ -9,7 +9,7 @@ def table_notes(rows: Rows, task: Task | None, declared: bool = False) -> list[s
 
     `task` is None if their labels are not used. `declared` is whether the user has named the classes.
     """
-    label_notes = [] if task is None or declared else task.label_notes(rows)
+    label_notes = [] if task is None else task.label_notes(rows, declared)
     return [*rows.table.notes, *rows.blank_notes(), *label_notes]
 
 
