@@ -167,6 +167,16 @@ def test_resume_needs_only_the_folder_and_refuses_changed_data(train, tmp_path, 
     assert_same_run(run, train())
 
 
+def test_a_run_that_read_line_ends_in_cells_as_lf_resumes(train, tmp_path):
+    def save(line_end):
+        return write_csv(tmp_path / "rows.csv", [(text.replace(" ", line_end), y) for text, y in toy_rows(64, seed=64)])
+
+    run = interrupted(train, tmp_path / "run", f"data.train={save('\n')}")
+    save("\r\n")
+    main(["resume", str(run.path)])
+    assert_same_run(Run(run.path), train())
+
+
 def test_resume_runs_only_code_that_the_user_names(train, tmp_path, capsys):
     timer = "lightning.pytorch.callbacks.Timer"
     run = interrupted(train, tmp_path, "head._target_=toys.TwoLayerHead", f"+callbacks.timer._target_={timer}")

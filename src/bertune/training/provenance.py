@@ -1,10 +1,13 @@
 """What a run records of its settings, data and machine, so that it can be repeated or resumed."""
 
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bertune.errors import UserError
 from bertune.hub import loaded_commit
@@ -39,8 +42,22 @@ def provenance(job: Prepared) -> dict[str, Any]:
     }
 
 
+def _with_plain_line_ends(corpus: Corpus) -> Corpus:
+    """Runs stored before cells kept their line ends were fingerprinted so. The model sees no difference."""
+
+    def plain(texts: pa.Table) -> pa.Table:
+        columns = [
+            pc.replace_substring_regex(one, r"\r\n?", "\n") if one.type == pa.string() else one for one in texts.columns
+        ]
+        return pa.table(columns, texts.column_names)
+
+    splits = {name: replace(split, source=plain(split.source)) for name, split in corpus.splits.items()}
+    return replace(corpus, splits=splits)
+
+
 def check_same_data(run: Run, corpus: Corpus) -> None:
-    if corpus.fingerprint != run.result["data"]["fingerprint"]:
+    recorded = run.result["data"]["fingerprint"]
+    if recorded != corpus.fingerprint and recorded != _with_plain_line_ends(corpus).fingerprint:
         raise UserError(
             f"The data in {corpus.source} has changed since this run began, so nothing can be "
             "added to it. Restore the data, or start anew in another folder."
