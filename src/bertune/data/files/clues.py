@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from bertune.data.numbers import readings
+
 # Each role's usual names, from the surest to the least sure.
 TEXT_NAMES = (
     {"text"},
@@ -20,7 +22,6 @@ ID_NAMES = {"id", "idx", "index", "uid", "uuid", "guid", "key", "row", "unnamed"
 OTHER_NAMES = {"title", "description", "summary", "headline", "question", "query", "premise", "input", "date"}
 _ALL_NAMES = OTHER_NAMES.union(ID_NAMES, *TEXT_NAMES, *LABEL_NAMES)
 
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _DATE = re.compile(r"\d{1,4}([-/. ])(\d\d?|[a-z]{3})\1\d{2,4}([ t]\d.*)?", re.IGNORECASE)
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Lao, Japanese, Chinese
 
@@ -62,7 +63,7 @@ def is_usual_name(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
+    return bool(readings(cell))
 
 
 def is_date(cell: str) -> bool:
