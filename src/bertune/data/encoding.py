@@ -22,10 +22,10 @@ class Tokens(NamedTuple):
     """One text's, without special tokens."""
 
     ids: np.ndarray
-    spans: np.ndarray  # [tokens, 3]: where each starts and ends in the text, and its word. Empty unless asked for
+    spans: np.ndarray  # [tokens, 2]: where each starts and ends in the text. Empty unless asked for
 
 
-NO_SPANS = np.empty((0, 3), np.int32)
+NO_SPANS = np.empty((0, 2), np.int32)
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,6 @@ class TextEncoder:
             ids = np.array(encoding.ids, dtype=np.int32)
             if not (spans and len(ids)):
                 return Tokens(ids, NO_SPANS)
-            return Tokens(ids, np.column_stack([encoding.offsets, encoding.word_ids]).astype(np.int32))
+            return Tokens(ids, np.array(encoding.offsets, np.int32))
 
         return [[tokens(next(encodings)) for _ in text] for text in texts]

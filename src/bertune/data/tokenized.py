@@ -13,7 +13,7 @@ from bertune.data.splits import Split
 from bertune.storage import cache_folder, replacing
 from bertune.terminal import Bar
 
-CACHE_VERSION = 1  # raise this when cleaning or tokenising changes
+CACHE_VERSION = 2  # raise this when cleaning or tokenising changes
 
 
 def _read(path: Path) -> list[pa.ChunkedArray]:
@@ -38,7 +38,7 @@ class TokenizedSplit:
         return len(self.lengths)
 
     def __getitem__(self, row: int) -> list[Tokens]:
-        spans = [column[row].values.to_numpy().reshape(-1, 3) for column in self._spans] or [NO_SPANS] * len(self._ids)
+        spans = [column[row].values.to_numpy().reshape(-1, 2) for column in self._spans] or [NO_SPANS] * len(self._ids)
         return [Tokens(column[row].values.to_numpy(), part) for column, part in zip(self._ids, spans, strict=True)]
 
 

@@ -60,7 +60,7 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
 
 def _words(text: str, spans: np.ndarray, weights: np.ndarray, read: np.ndarray) -> list[Record]:
     """One text's words, each with the summed weight of its tokens. Those of which no token was read are left out."""
-    if not len(words := TokenWords(text, spans[:, :2])):
+    if not len(words := TokenWords(text, spans)):
         return []
     sums, kept = np.bincount(words.word_ids, weights), np.unique(words.word_ids[read])
     starts, ends = words.spans[kept].T
