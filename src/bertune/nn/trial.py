@@ -19,7 +19,7 @@ def forward_error(
     if family_of(network.model.config):  # these run on our own encoder
         return None
     # A copy on the same weights, since a pass can change a model: BigBird switches its attention on short texts.
-    trial = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()}).eval()
+    trial = copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})
     try:
         with torch.no_grad(), torch.autocast(device.type, autocast, enabled=autocast is not None):
             if batch is None:

@@ -45,11 +45,11 @@ def prepare(config: Config) -> Prepared:
     torch.manual_seed(config.seed)  # before any new weight is drawn
     name = starting_point(config.model.name)
     pretrained = load_pretrained(name, blueprint.stock_class, config.model.pretrained, revision=config.model.revision)
+    remove_cleaning(pretrained.tokenizer.backend_tokenizer)  # an earlier run's; this one has its own settings
     trained_head = TrainedHead.of(name, pretrained) if config.model.pretrained and not config.head.reset else None
     network = start_network(pretrained, blueprint, config.model, config.head)
     corpus.notes.extend(_fit_length(config, network))
     text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.scoring_length, config.data.truncation)
-    remove_cleaning(pretrained.tokenizer.backend_tokenizer)  # an earlier run's; this one has its own settings
     encoder = TextEncoder.like(pretrained.tokenizer, text)
     texts = min(2, len(corpus.columns.texts) + config.data.next_sentence)  # in one sequence
     _check_room(config, shortest=encoder.templates[texts].specials + texts)

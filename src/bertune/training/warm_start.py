@@ -54,13 +54,12 @@ class TrainedHead:
         model, folder = pretrained.model, Path(name)
         manifest = Manifest.read(folder) if (folder / MANIFEST).is_file() else None
         custom = manifest is not None and manifest.head == "custom"
-        if not custom and not "".join(model.config.architectures or ()).endswith(_FINE_TUNED):
-            return None
-        if not type(model).__name__.endswith(_FINE_TUNED):  # pretraining, which has no head to replace
+        before, now = _purpose("".join(model.config.architectures or ())), _purpose(type(model).__name__)
+        if now is None or (before is None and not custom):
             return None
         rows, (layer_name, layer) = None, output_layer(model)
         reads_cls = model.config.model_type == "bert" and bool(model.bert.pooler) and is_pass_through(model.bert.pooler)
-        if type(model).__name__ in model.config.architectures and f"{layer_name}.weight" not in pretrained.untrained:
+        if before == now and f"{layer_name}.weight" not in pretrained.untrained:
             rows = _rows_of(layer) * _temperature(folder)
             rows[:, :-1] *= PASS_THROUGH_SCALE if reads_cls else 1
         labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
@@ -135,6 +134,11 @@ class TrainedHead:
             return _new_head(f"the stored weights do not fit {new.head_class} as it is built for these classes")
         network.load_state_dict(stored, strict=False)
         return _describe(old.labels, new.labels, matches)
+
+
+def _purpose(class_name: str) -> str | None:
+    """The task in the name of a transformers class. None for a bare encoder or a language model."""
+    return next((ending for ending in _FINE_TUNED if class_name.endswith(ending)), None)
 
 
 def match_classes(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
