@@ -69,7 +69,7 @@ class TorchEngine:
         found: dict[int, np.ndarray] = {}
         for group in group_by_length(lengths, self.pass_tokens, self.pass_tokens):
             batch = Batch.pack([sequences[place] for place in group])
-            with self.autocast(self.rounds(lengths.sum())):
+            with self.autocast(self.rounds(int(lengths.sum()))):
                 states = self.network.states(batch.moved(self.device), cls_only).float().cpu().numpy()
             found |= dict(
                 zip(group, states if cls_only else np.split(states, batch.lengths.cumsum()[:-1]), strict=True)

@@ -50,8 +50,8 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
 
     words: list[Record] = []
     cuts = np.cumsum([len(part.ids) for part in tokens])[:-1]
-    for part, own, *by_token in zip(text, tokens, np.split(weights, cuts), np.split(read, cuts), strict=True):
-        found = _words(encoder.cleaned(part), own.spans, *by_token)
+    for part, part_tokens, *by_token in zip(text, tokens, np.split(weights, cuts), np.split(read, cuts), strict=True):
+        found = _words(encoder.cleaned(part), part_tokens.spans, *by_token)
         if words and found:
             found[0]["space"] = "\n"
         words += found
