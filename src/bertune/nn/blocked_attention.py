@@ -34,11 +34,11 @@ class BlockLayout:
             sources.append(source.ravel())
             reals.append(real.ravel())
 
-        source, real = np.concatenate(sources), np.concatenate(reals)
+        tokens, is_real = np.concatenate(sources), np.concatenate(reals)
         inverse = np.empty(lengths.sum() * heads, dtype=np.int64)
-        inverse[source[real]] = np.flatnonzero(real)
+        inverse[tokens[is_real]] = np.flatnonzero(is_real)
         self.sizes = [len(block) for block in sources]
-        self.source, self.inverse, self.padding = map(torch.from_numpy, (source, inverse, np.flatnonzero(~real)))
+        self.source, self.inverse, self.padding = map(torch.from_numpy, (tokens, inverse, np.flatnonzero(~is_real)))
 
     def spread(self, packed: Tensor) -> Tensor:
         return packed.flatten(0, 1).index_select(0, self.source)
