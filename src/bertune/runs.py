@@ -164,7 +164,7 @@ class Run:
                 f"{self.path} already holds {found[0].relative_to(self.path)}, and a run never overwrites another. "
                 "Choose a new hydra.run.dir, or continue a broken-off run with `bertune resume`."
             )
-        for file in (self.path / "report.html", self.analysis_file):
+        for file in (self.path / "report.html", self.analysis_file, self.path / "training_rows.npz"):
             check_replaceable(file, force)
 
     @contextmanager

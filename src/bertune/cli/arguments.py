@@ -41,12 +41,14 @@ def _parser() -> argparse.ArgumentParser:
 
     add("train", "Fine-tune a model, as in: bertune train model=bert_base data=imdb")
     add("tune", "Search for good settings with Optuna; takes the same overrides")
-    resume = add("resume", "Continue a run that was broken off", head)
+    resume = add("resume", "Continue a run that was broken off", head, force)
     resume.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
     resume.add_argument("--callback", action="append", default=[], metavar="CLASS", help="a callback that it used")
-    report = add("report", "Write DIR/report.html for a run, a sweep or a folder of them")
+    report = add("report", "Write DIR/report.html for a run, a sweep or a folder of them", force)
     report.add_argument("folder", type=_path, metavar="DIR")
-    report.add_argument("--no-texts", action="store_true", help="leave the data's texts out")
+    texts = report.add_mutually_exclusive_group()
+    texts.add_argument("--no-texts", action="store_true", help="leave the data's texts out, from now on")
+    texts.add_argument("--texts", action="store_true", help="put the texts in, though they were left out earlier")
 
     predict = add("predict", "Answer for texts, or for each row of a file or of standard input", reading, table, force)
     predict.add_argument("texts", nargs="*", metavar="TEXT")
@@ -78,7 +80,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     if argv[:1] in (["train"], ["tune"]):  # the rest is Hydra's to parse
-        return argparse.Namespace(command=argv[0], arguments=list(argv[1:]))
+        arguments = [argument for argument in argv[1:] if argument != "--force"]
+        return argparse.Namespace(command=argv[0], arguments=arguments, force="--force" in argv)
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
     # argparse stops collecting texts at the first option, and leaves later ones over.

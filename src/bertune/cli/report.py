@@ -3,8 +3,15 @@
 import argparse
 
 from bertune import terminal
-from bertune.report import write_report
+from bertune.errors import UserError
+from bertune.report import claim_report, write_report
+from bertune.report.privacy import page_omits_texts
 
 
 def command(args: argparse.Namespace) -> None:
-    terminal.say("Saved", str(write_report(args.folder, texts=not args.no_texts)))
+    if not any(args.folder.rglob("result.json")):
+        raise UserError(f"There is no run in or below {args.folder}.")
+    claim_report(args.folder, texts=not args.no_texts, force=args.force)
+    terminal.say("Saved", str(write_report(args.folder, texts=not args.no_texts, restore_texts=args.texts)))
+    if not args.no_texts and page_omits_texts(args.folder):
+        terminal.note("The data's texts are left out, as was chosen earlier. --texts puts them in.")

@@ -25,7 +25,8 @@ def command(args: argparse.Namespace) -> None:
         raise UserError(f"This job was refused before it began, so there is nothing to resume: {result['error']}")
     _check_named(result["config"], args)
     config = to_config(result["config"])
-    fit(Order(config, run, sweep=result.get("sweep"), callbacks=build_callbacks(config)), resuming=True)
+    order = Order(config, run, sweep=result.get("sweep"), callbacks=build_callbacks(config), force=args.force)
+    fit(order, resuming=True)
 
 
 def _check_named(stored: dict, args: argparse.Namespace) -> None:

@@ -3,17 +3,18 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from bertune.cli.settings import Composed, compose, explained
+from bertune.cli.quoting import quoted
+from bertune.cli.settings import Composed, compose, explained, to_config
 from bertune.config import Config, parse_duration
 from bertune.errors import UserError
-from bertune.report.jobs import identity
+from bertune.report.identity import flatten, identity
 
 
 @dataclass
@@ -29,7 +30,8 @@ class Search:
   bertune tune data.batch_size=32                        one value takes a key out of the space
   bertune tune head=softmax,bce 'optim.lr=tag(log,interval(1e-5,1e-4))'     several put it in
   bertune tune search.trials=20 search.time=1h           how much to try
-  bertune tune hydra.sweep.dir=DIR ...                   where; the same command again continues"""
+  bertune tune hydra.sweep.dir=DIR ...                   where; the same command again continues
+  bertune tune --force ...                               replace edited or foreign files in that folder"""
 
     @classmethod
     def parse(cls, arguments: Sequence[str]) -> tuple["Search", Path]:
@@ -40,7 +42,7 @@ class Search:
                 "For configs of your own, give hydra.searchpath=[DIR]."
             )
         with explained():
-            parsed = OverridesParser.create().parse_overrides(list(arguments))
+            parsed = OverridesParser.create().parse_overrides(list(map(quoted, arguments)))
         given = {override.key_or_group for override in parsed}
         fixed = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
         fixed += ["search=default"] * ("search" not in given)
@@ -56,12 +58,18 @@ class Search:
         dimensions = {key: spec if "choices" in spec else _checked(key, spec) for key, spec in dimensions.items()}
         if not dimensions:
             raise UserError("Every key of the search space has been given one value, so there is nothing to search.")
-        folder = Path(settings.run.dir if "hydra.run.dir" in given else settings.sweep.dir).expanduser().absolute()
+        folder = Path(settings.run_dir if "hydra.run.dir" in given else settings.sweep_dir).expanduser().absolute()
         return cls(base, dimensions, trials, parse_duration(str(time), "search.time") if time else math.inf), folder
 
     @property
     def signature(self) -> str:
         return identity(self.base.values) + json.dumps(self.space)
+
+    def continues(self, signature: str) -> bool:
+        """Whether it is the search that left `signature`, perhaps before some of today's settings existed."""
+        values, end = json.JSONDecoder().raw_decode(signature)
+        then, now = (flatten(asdict(to_config(self.base.values | one))) for one in (values, {}))
+        return then == now and json.loads(signature[end:]) == self.space
 
     def describe(self) -> str:
         return "; ".join(

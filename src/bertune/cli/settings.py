@@ -10,10 +10,13 @@ from typing import Any
 
 import hydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
+from bertune.cli.hydra_state import own_hydra
+from bertune.cli.quoting import quoted
 from bertune.config import Config, HeadConfig, TrainerConfig
 from bertune.errors import UserError, did_you_mean, first_line
 from bertune.runs import by_key
@@ -49,13 +52,22 @@ class Composed:
         return to_config(self.values)
 
 
-def compose(overrides: Iterable[str]) -> tuple[Composed, Any]:
+@dataclass
+class HydraSettings:
+    multirun: bool
+    run_dir: str
+    sweep_dir: str
+
+
+def compose(overrides: Iterable[str]) -> tuple[Composed, HydraSettings]:
     """The settings, and Hydra's own."""
-    overrides = list(overrides)
-    with explained():
+    overrides = list(map(quoted, overrides))
+    with own_hydra(), explained():
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
             config = hydra.compose("config", overrides, return_hydra_config=True)
-        return Composed.of(config, overrides), config.hydra
+        own = config.hydra  # read here, while the resolvers that it needs are registered
+        settings = HydraSettings(own.mode == RunMode.MULTIRUN, str(own.run.dir), str(own.sweep.dir))
+        return Composed.of(config, overrides), settings
 
 
 def to_config(values: dict[Any, Any]) -> Config:
@@ -107,8 +119,8 @@ def _explain(error: HydraException | OmegaConfBaseException) -> UserError:
         return UserError(f"There is no {group}={choice}. Choose from {', '.join(error.options)}.{hint}")
     if isinstance(error, OverrideParseException):
         return UserError(
-            f"Cannot read the override {error.override!r}. Write key=value, and put a value with brackets, "
-            "commas or other signs in two sets of quotes: \"data.train='reviews (1).csv'\"."
+            f"Cannot read the override {error.override!r}. Write key=value, and put an override "
+            "with spaces or brackets in quotes for the shell: 'data.train=reviews (1).csv'."
         )
     if key := re.search(r"Ambiguous value for argument '(.+)'", str(error)):
         return UserError(f"{key[1]} gives several values. Add -m to sweep over them, or quote the one value.")

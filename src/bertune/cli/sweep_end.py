@@ -1,22 +1,31 @@
-"""The conclusion of a sweep or a search: its winner's test score, its table and its files."""
+"""The folder of a sweep or a search: holding it while jobs run, and then scoring the winner and writing the table."""
 
 import re
 import shlex
-import shutil
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from operator import call
 from pathlib import Path
 
+from omegaconf import DictConfig, OmegaConf
+
 from bertune import terminal
+from bertune.cli.launching import Launch, is_first_process
 from bertune.cli.settings import to_config
 from bertune.cli.sweep import own_jobs
+from bertune.config import Config
 from bertune.errors import UserError
-from bertune.report import write_report
+from bertune.overwriting import adopt, remove_if_ours, writing
+from bertune.report import claim_report, write_report
 from bertune.report.jobs import Job
-from bertune.report.leaderboard import show_ranking, write_summary
+from bertune.report.leaderboard import claim_summary, show_ranking, write_summary
+from bertune.report.privacy import page_omits_texts
 from bertune.report.ranking import League, rank
-from bertune.runs import Run
+from bertune.runs import SWEEP_CONFIG, Run, exclusive
 from bertune.tasks.intervals import format_interval
 
 
@@ -26,7 +35,26 @@ class Sweep:
     keep_best: int | None
     report_texts: bool
     head_class: str | None  # as this command's settings name it
+    force: bool = False  # whether files that a user made or edited may be replaced
+    launch: Launch = call  # how the winner's test scoring is run
     started: float = field(default_factory=time.time)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keep other sweeps out of the folder, and refuse now if the end of this one would lose a user's file."""
+        if Run(self.folder).exists:
+            raise UserError(f"{self.folder} holds a result.json, as a run does. Choose another hydra.sweep.dir.")
+        with exclusive(self.folder):
+            Run(self.folder).keep_records()
+            claim_summary(self.folder / "summary.csv", own_jobs(self.folder), self.force)
+            claim_report(self.folder, self.report_texts, self.force)
+            yield
+
+    def save_config(self, config: DictConfig) -> None:
+        """Hydra is about to write this very file, without a look at what is there."""
+        adopt(file := self.folder / SWEEP_CONFIG, lambda file: b"bertune.cli.train.SweepStart" in file.read_bytes())
+        with writing(file, self.force) as draft:
+            OmegaConf.save(config, draft)
 
     def note_stopped(self) -> None:
         where = shlex.quote(f"hydra.sweep.dir={Run(self.folder).short_path}")
@@ -42,8 +70,9 @@ class Sweep:
                 terminal.note(f"Job {league.winner.name} gets no test score. {error}")
             self._drop_weights(league)
         ranking = rank(own_jobs(self.folder))
-        write_summary(ranking, self.folder / "summary.csv", self.report_texts)
-        write_report(self.folder, self.report_texts)
+        texts = self.report_texts and not page_omits_texts(self.folder)
+        write_summary(ranking, self.folder / "summary.csv", texts)
+        write_report(self.folder, texts)
 
         show_ranking(ranking)
         for league in ranking.leagues:
@@ -66,16 +95,34 @@ class Sweep:
         # The folder may hold anyone's jobs, so only a class that the user has named just now is imported.
         if (head := stored["head"]["_target_"]) not in {None, self.head_class, *re.findall(r"[\w.]+", str(sys.argv))}:
             raise UserError(f"This command does not name its head class, {head}.")
-        from bertune.training.fit import score_on_test
-
-        score_on_test(to_config(stored), winner.run)
+        if refusal := self.launch(partial(_score_on_test, to_config(stored), winner.run)):
+            raise refusal
 
     def _drop_weights(self, league: League) -> None:
+        """The best model of each training set stays, whatever its rank."""
         holders = [job for group in league.groups for job in group.jobs if job.run.model.exists()]
-        if dropped := holders[self.keep_best or len(holders) :]:
-            for job in dropped:
-                shutil.rmtree(job.run.model)
-            terminal.say("Dropped", f"the weights of {', '.join(job.name for job in dropped)}")
+        best_of_data = {job.training_data: job for job in reversed(holders)}
+        dropped = []
+        for job in holders[self.keep_best or len(holders) :]:
+            job.run.keep_records()
+            if best_of_data[job.training_data] is job:
+                terminal.say("Kept", f"the weights of {job.name}, since no better job was trained on its data")
+            elif remove_if_ours(job.run.model):
+                dropped.append(job.name)
+        if dropped:
+            terminal.say("Dropped", f"the weights of {', '.join(dropped)}")
+
+
+def _score_on_test(config: Config, run: Run) -> UserError | None:
+    """A refusal is returned, because Hydra adds a line of its own to one that is raised."""
+    from bertune.training.fit import score_on_test
+
+    try:
+        if is_first_process():  # a job on several nodes starts a copy on each
+            score_on_test(config, run)
+    except UserError as error:
+        return error
+    return None
 
 
 def _show_winner(league: League) -> None:

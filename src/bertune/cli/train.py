@@ -2,14 +2,13 @@
 
 import argparse
 import os
+import platform
 import re
 import sys
-import traceback
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
-from unittest import mock
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -18,6 +17,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from bertune import terminal
+from bertune.cli.hydra_state import command_line
+from bertune.cli.launching import is_first_process, is_from_submitit, launcher_of
+from bertune.cli.quoting import quoted, split_overrides
 from bertune.cli.settings import CONF, Composed, build_callbacks, compose, explained
 from bertune.errors import Interrupted, UserError, first_line
 from bertune.runs import Run
@@ -28,86 +30,108 @@ if TYPE_CHECKING:
     from bertune.cli.sweep_end import Sweep
 
 
-def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = ()) -> Run:
-    """Fine-tune one model, as in `train(["data=sst2", "optim.lr=2e-5"])`.
+def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = (), force: bool = False) -> Run:
+    """Fine-tune one model, as in `train(["data=sst2", "optim.lr=2e-5"])`. `force` is the command's `--force`.
 
     The run that comes back has a `path` and a `result`, and can be given to `bertune.load`.
     """
-    composed, settings = compose(overrides.split() if isinstance(overrides, str) else overrides)
-    if settings.mode == RunMode.MULTIRUN:
+    composed, settings = compose(split_overrides(overrides) if isinstance(overrides, str) else overrides)
+    if settings.multirun:
         raise UserError("bertune.train runs one job. Start a sweep from the command line.")
-    return _run_alone(composed, Path(settings.run.dir), callbacks)
+    return _run_alone(composed, Path(settings.run_dir), force, callbacks)
 
 
 class SweepStart(HydraCallback):
     """Hydra tells only its callbacks where a sweep goes, and the jobs may never run in this process."""
 
-    sweeps: ClassVar[list["Sweep"]] = []
+    listeners: ClassVar[list[Callable[[DictConfig], None]]] = []
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        from bertune.cli.sweep_end import Sweep
-
-        folder = Path(config.hydra.sweep.dir).absolute()
-        self.sweeps.append(Sweep(folder, config.keep_best, config.report_texts, config.head._target_))
-        terminal.say("Sweep", Run(folder).short_path)
+        try:
+            for listener in self.listeners:
+                listener(config)
+        except (UserError, OSError) as error:
+            _exit_with(error)
 
 
 def command(args: argparse.Namespace) -> None:
-    refusals = []
+    sweeps: list[Sweep] = []  # one, if this is a sweep
+    refusals: list[UserError] = []
+    force, launching_process = args.force, _this_process()
 
     @hydra.main(str(CONF), "config", version_base="1.3")
     def job(config: DictConfig) -> None:
         state = HydraConfig.get()
         # --config-dir and hydra.searchpath are needed to repeat the run, and are not among the task's overrides.
         own = [source.path for source in state.runtime.config_sources if "command-line" in source.provider]
-        paths = ["hydra.searchpath=[{}]".format(",".join(f"'file://{path}'" for path in own))] * bool(own)
+        paths = ["hydra.searchpath=[{}]".format(",".join(f"'file://{path}'" for path in own))] if own else []
         composed, folder = Composed.of(config, [*paths, *state.overrides.task]), Path(state.runtime.output_dir)
-        if state.mode == RunMode.MULTIRUN:
-            from bertune.cli.sweep import run_job
-
-            depth = len(Path(str(state.sweep.subdir)).parts)
-            run_job(composed, folder.parents[depth - 1], folder)
-            return
         try:
-            _run_alone(composed, folder)
-        except UserError as error:
-            refusals.append(error)  # raised outside, or Hydra would print a line of its own first
+            if state.mode == RunMode.MULTIRUN:
+                from bertune.cli.sweep import run_job
 
-    sweeps, arguments = SweepStart.sweeps, args.arguments
-    sweeps.clear()
-    if not any(argument.startswith("hydra.sweep.dir=") for argument in arguments):  # then one folder serves for both
-        arguments = [
-            part
-            for argument in arguments
-            for part in dict.fromkeys([argument, re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", argument)])
-        ]
-    try:
-        # Hydra reads sys.argv, and prints errors itself unless told to raise them.
-        with (
-            mock.patch.object(sys, "argv", [sys.argv[0], *arguments]),
-            mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
-            # Python 3.14 checks each option's help text, and rejects the lazy object that Hydra 1.3 gives for one.
-            mock.patch.object(argparse.ArgumentParser, "_check_help", create=True),
-            explained(),
-        ):
-            job()
-    except (Interrupted, KeyboardInterrupt):
-        for sweep in sweeps:
-            sweep.note_stopped()
-        raise
-    except RuntimeError as error:
-        if not (sweeps and any("submitit" in frame.filename for frame in traceback.extract_tb(error.__traceback__))):
+                depth = len(Path(str(state.sweep.subdir)).parts)
+                run_job(composed, folder.parents[depth - 1], folder, force)
+            else:
+                _run_alone(composed, folder, force)
+        except UserError as error:
+            if _this_process() == launching_process:
+                _exit_with(error)
+            raise  # the launcher carries it back
+
+    def open_sweep(config: DictConfig) -> None:
+        from bertune.cli.sweep_end import Sweep
+
+        folder = Path(config.hydra.sweep.dir).absolute()
+        sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_, force, launcher_of(config))
+        if is_first_process():
+            held.enter_context(sweep.opened())
+            sweep.save_config(config)
+            sweeps.append(sweep)
+            terminal.say("Sweep", Run(folder).short_path)
+
+    with ExitStack() as held:
+        SweepStart.listeners = [open_sweep]
+        held.callback(SweepStart.listeners.clear)
+        try:
+            with command_line(_for_hydra(args.arguments)), explained():
+                job()
+        except (Interrupted, KeyboardInterrupt):
+            for sweep in sweeps:
+                sweep.note_stopped()
             raise
-        logs = Run(sweeps[0].folder / ".submitit").short_path  # the other jobs still count
-        terminal.error(f"Submitit failed or lost a job: {first_line(error)} Its logs are in {logs}.")
-        refusals.append(UserError("Repeat the command to resume what is missing."))
-    for sweep in sweeps:
-        sweep.finish()
+        except RuntimeError as error:
+            if not (sweeps and is_from_submitit(error)):
+                raise
+            logs = Run(sweeps[0].folder / ".submitit").short_path  # the other jobs still count
+            terminal.error(f"Submitit failed or lost a job: {first_line(error)} Its logs are in {logs}.")
+            refusals.append(UserError("Repeat the command to resume what is missing."))
+        for sweep in sweeps:
+            sweep.finish()
     if refusals:
         raise refusals[0]
 
 
-def _run_alone(composed: Composed, folder: Path, callbacks: Sequence["Callback"] = ()) -> Run:
+def _for_hydra(arguments: Sequence[str]) -> list[str]:
+    """Where only hydra.run.dir is given, it is a sweep's folder too."""
+    given = list(map(quoted, arguments))
+    if any(argument.startswith("hydra.sweep.dir=") for argument in given):
+        return given
+    twins = ([argument, re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", argument)] for argument in given)
+    return [part for pair in twins for part in dict.fromkeys(pair)]
+
+
+def _exit_with(error: Exception) -> NoReturn:
+    """Hydra would turn a callback's exception into a warning, and after a job's it would go on to the next job."""
+    terminal.error(str(error))
+    sys.exit(1)
+
+
+def _this_process() -> tuple[str, int]:
+    return platform.node(), os.getpid()
+
+
+def _run_alone(composed: Composed, folder: Path, force: bool, callbacks: Sequence["Callback"] = ()) -> Run:
     try:
         config = composed.config()
         if composed.search:
@@ -116,7 +140,7 @@ def _run_alone(composed: Composed, folder: Path, callbacks: Sequence["Callback"]
             from bertune.training.fit import Order, fit
 
         run = Run(folder.expanduser().absolute())
-        fit(Order(config, run, composed.overrides, callbacks=[*build_callbacks(config), *callbacks]))
+        fit(Order(config, run, composed.overrides, callbacks=[*build_callbacks(config), *callbacks], force=force))
     finally:
         with suppress(OSError):
             folder.rmdir()  # Hydra makes it in advance; this removes it only if it is still empty

@@ -2,7 +2,9 @@
 
 import argparse
 import shlex
+import sqlite3
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,10 @@ from bertune.cli.settings import compose
 from bertune.cli.sweep import run_job
 from bertune.cli.sweep_end import Sweep
 from bertune.errors import Interrupted, UserError, require
-from bertune.runs import Run, exclusive
+from bertune.overwriting import check_replaceable
+from bertune.runs import STUDY, Run
+from bertune.storage import remove
 
-STUDY = "study.sqlite3"
 FIRST_PATIENCE, PATIENCE = 3, 20  # trials in a row that tell nothing: before any has told something, and after
 
 
@@ -26,19 +29,22 @@ def command(args: argparse.Namespace) -> None:
     optuna = require("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     config = search.base.config()
-    sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_)
+    sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_, args.force)
 
-    with exclusive(folder):
+    with sweep.opened():
+        if not _is_our_study(folder / STUDY):
+            check_replaceable(folder / STUDY, args.force)
+            remove(folder / STUDY)
         terminal.say("Search", f"{Run(folder).short_path}: {search.describe()}")
         try:
-            _search(_open_study(optuna, search, folder, config.seed), search, folder)
+            _search(_open_study(optuna, search, folder, config.seed), search, sweep)
         except (Interrupted, KeyboardInterrupt):
             sweep.note_stopped()
             raise
         sweep.finish()
 
 
-def _search(study: Any, search: Search, folder: Path) -> None:
+def _search(study: Any, search: Search, sweep: Sweep) -> None:
     """A trial that fails, or that repeats another, does not count."""
     fruitless = 0
     while True:
@@ -49,19 +55,28 @@ def _search(study: Any, search: Search, folder: Path) -> None:
         if fruitless >= (PATIENCE if done else FIRST_PATIENCE):
             terminal.note(f"Ending the search: the last {fruitless} trials failed, or had been tried already.")
             return
-        fruitless = 0 if _run_trial(study, search, folder, done) else fruitless + 1
+        fruitless = 0 if _run_trial(study, search, sweep, done) else fruitless + 1
+
+
+def _is_our_study(file: Path) -> bool:
+    """A study grows with every trial, so it is known by its content and not by a checksum."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)) as database:
+        return all(name == "bertune" for (name,) in database.execute("SELECT study_name FROM studies"))
+    return False
 
 
 def _open_study(optuna: Any, search: Search, folder: Path, seed: int) -> Any:
     """Scores are turned so that higher is better. A trial that was broken off comes first."""
+    from sqlalchemy import URL
+
     study = optuna.create_study(
-        storage=f"sqlite:///{folder / STUDY}",
+        storage=URL.create("sqlite", database=str(folder / STUDY)).render_as_string(),
         study_name="bertune",
         direction="maximize",
         load_if_exists=True,
         pruner=optuna.pruners.MedianPruner(n_startup_trials=2),
     )
-    if study.user_attrs.setdefault("search", search.signature) != search.signature:
+    if not search.continues(study.user_attrs.get("search", search.signature)):
         raise UserError(f"{folder} holds a search with other settings. Repeat those, or choose a new hydra.sweep.dir.")
     study.set_user_attr("search", search.signature)
     study.sampler = optuna.samplers.TPESampler(seed=(seed + len(study.trials)) % 2**32, n_startup_trials=4)
@@ -73,8 +88,8 @@ def _open_study(optuna: Any, search: Search, folder: Path, seed: int) -> Any:
     return study
 
 
-def _run_trial(study: Any, search: Search, folder: Path, done: dict[str, Any]) -> bool:
-    """Whether it told anything new."""
+def _run_trial(study: Any, search: Search, sweep: Sweep, done: dict[str, Any]) -> bool:
+    """False if the trial failed or repeated an earlier one."""
     from optuna.trial import TrialState
 
     from bertune.tasks import task_of
@@ -85,7 +100,8 @@ def _run_trial(study: Any, search: Search, folder: Path, done: dict[str, Any]) -
     if same := done.get(shlex.join(overrides)):
         study.tell(trial, same.value if same.state == TrialState.COMPLETE else None, same.state)
         return False
-    result = run_job(compose(overrides)[0], folder, folder / str(trial.number), [ReportProgress(trial)]).result
+    folder = sweep.folder / str(trial.number)
+    result = run_job(compose(overrides)[0], sweep.folder, folder, sweep.force, [ReportProgress(trial)]).result
     trial.set_user_attr("seconds", time.monotonic() - started)
     if result["status"] not in ("finished", "pruned"):
         study.tell(trial, state=TrialState.FAIL)

@@ -3,25 +3,57 @@
 from pathlib import Path
 
 from bertune.errors import UserError
-from bertune.report.jobs import find_jobs
+from bertune.overwriting import adopt, claim, may_replace, writing
+from bertune.report.jobs import Job, find_jobs
 from bertune.report.page import render
+from bertune.report.privacy import FOOTER, page_omits_texts, run_omits_texts
 from bertune.report.ranking import rank
 from bertune.report.run_page import run_page
 from bertune.report.sweep_page import sweep_page
 from bertune.runs import Run
-from bertune.storage import replacing
 
 
-def write_report(folder: Path, texts: bool = True) -> Path:
-    """For a run, or for all the runs below `folder`. Without `texts`, the page quotes nothing from the data."""
+def write_report(folder: Path, texts: bool = True, restore_texts: bool = False) -> Path:
+    """For a run, or for all the runs below `folder`. A page that has been edited is left as it is.
+
+    Without `texts`, the page quotes nothing from the data. That choice holds for later pages too, as does the run's
+    own `report_texts=false`, unless `restore_texts` is set.
+    """
     if (run := Run(folder)).exists:
+        texts = restore_texts or (texts and not run_omits_texts(folder, run.result))
         page = render("run.html", run_page(run), folder, texts)
     elif jobs := find_jobs(folder):
+        texts = restore_texts or (texts and not page_omits_texts(folder))
         page = render("sweep.html", sweep_page(rank(jobs)), folder, texts)
-        for job in () if texts else jobs:  # the page links to theirs
-            write_report(job.run.path, texts)
+        for job in () if texts else _with_texts(jobs):  # the page links to theirs
+            write_report(job.run.path, texts=False)
     else:
         raise UserError(f"There is no run in or below {folder}.")
-    with replacing(file := folder / "report.html") as draft:
-        draft.write_text(page, encoding="utf-8", errors="replace")
+    if may_replace(file := _report_file(folder)):
+        with writing(file) as draft:
+            draft.write_text(page, encoding="utf-8", errors="replace")
+    return file
+
+
+def claim_report(folder: Path, texts: bool, force: bool) -> None:
+    """Refuse now if `write_report` would find an edited page in its way."""
+    claim(_report_file(folder), force)
+    if not Run(folder).exists and (not texts or page_omits_texts(folder)):
+        for job in _with_texts(find_jobs(folder)):
+            claim(_report_file(job.run.path), force)
+
+
+def _with_texts(jobs: list[Job]) -> list[Job]:
+    return [job for job in jobs if not page_omits_texts(job.run.path)]
+
+
+def _report_file(folder: Path) -> Path:
+    """A page from before bertune kept checksums is known by its footer."""
+
+    def is_ours(file: Path) -> bool:
+        page = file.read_bytes()
+        return FOOTER in page and page.rstrip().endswith(b"</html>")
+
+    Run(folder).keep_records()
+    adopt(file := folder / "report.html", is_ours)
     return file

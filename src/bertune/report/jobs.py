@@ -1,7 +1,5 @@
-"""Finding the runs in a folder, and telling which have the same settings."""
+"""Finding the runs in a folder."""
 
-import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +7,9 @@ from typing import Any
 
 from bertune import terminal
 from bertune.errors import UserError
+from bertune.report.identity import Settings, flatten
+from bertune.report.privacy import run_omits_texts
 from bertune.runs import Run, by_key
-
-NO_EFFECT = ("logger", "checkpoint", "keep_best", "report_texts")  # on the model
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,25 @@ class Job:
         """What the user set, by key."""
         return by_key(self.result.get("overrides", ()))
 
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings(flatten(self.result["config"]), self.overrides)
+
+    @property
+    def training_data(self) -> tuple[Any, ...]:
+        """Equal for jobs that learnt from the same data. With a limit, each seed draws other rows of it."""
+        data = self.result["config"]["data"]
+        if data["limit_train"]:
+            source = (data[key] for key in ("source", "subset", "train", "limit_train"))
+            return self.result["data"]["validation_fingerprint"], *source
+        return (self.result["data"]["fingerprint"],)
+
+    @property
+    def shareable_error(self) -> str | None:
+        """An error may quote the data, so it is withheld if the job's texts are."""
+        error = self.result.get("error")
+        return None if error and run_omits_texts(self.run.path, self.result) else error
+
 
 def find_jobs(folder: Path) -> list[Job]:
     """Every run in or below `folder`."""
@@ -48,10 +65,3 @@ def find_jobs(folder: Path) -> list[Job]:
         except UserError as error:
             terminal.note(f"Leaving out {run.short_path}: {error}")
     return sorted(jobs, key=lambda job: (len(job.name), job.name))
-
-
-def identity(config: dict[str, Any], ignored: Iterable[str] = ()) -> str:
-    """Equal for settings that train the same model."""
-    return json.dumps(
-        {key: value for key, value in config.items() if key not in (*NO_EFFECT, *ignored)}, sort_keys=True
-    )

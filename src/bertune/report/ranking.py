@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bertune.report.jobs import Job, identity
+from bertune.report.jobs import Job
 from bertune.tasks import task_of
 from bertune.tasks.diagnosis import remarks
 from bertune.tasks.intervals import FEWEST_ROWS
@@ -102,10 +102,13 @@ def rank(jobs: Sequence[Job]) -> Ranking:
 def _league(jobs: list[Job], ranking: Ranking) -> League:
     monitor = jobs[0].result["monitor"]
     sign = task_of(jobs[0].result).METRICS[monitor].sign
-    alike = defaultdict(list)
+    alike: list[list[Job]] = []
     for job in sorted(jobs, key=lambda job: (-sign * job.score, job.loss)):
-        alike[_apart_from_seed(job)].append(job)
-    groups = [Group(members, ranking.settings(members[0])) for members in alike.values()]
+        if members := next((members for members in alike if _same_but_for_seed(job, members[0])), None):
+            members.append(job)
+        else:
+            alike.append([job])
+    groups = [Group(members, ranking.settings(members[0])) for members in alike]
     groups.sort(key=lambda group: (-sign * round(group.mean, 9), np.mean([job.loss for job in group.jobs])))
 
     rng = np.random.default_rng(0)
@@ -115,7 +118,8 @@ def _league(jobs: list[Job], ranking: Ranking) -> League:
     return League(groups, monitor, sign)
 
 
-def _apart_from_seed(job: Job) -> tuple[str, str | None]:
+def _same_but_for_seed(job: Job, other: Job) -> bool:
     """With a limit, the seed draws the training rows, and their fingerprint says nothing about the source."""
-    config, data = job.result["config"], job.result["data"]
-    return identity(config, ["seed"]), None if config["data"]["limit_train"] else data["fingerprint"]
+    same_rows = job.result["data"]["fingerprint"] == other.result["data"]["fingerprint"]
+    limited = job.result["config"]["data"]["limit_train"] is not None
+    return (same_rows or limited) and job.settings.matches(other.settings, ignored=["seed"])

@@ -1,6 +1,5 @@
 """What is recorded, and what the user is told, when a run does not finish."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -8,6 +7,7 @@ from safetensors import SafetensorError
 
 from bertune import terminal
 from bertune.errors import Interrupted, Pruned, UserError, first_line
+from bertune.overwriting import remove_if_ours
 from bertune.runs import Run
 
 
@@ -18,7 +18,7 @@ def recording_failure(run: Run) -> Iterator[None]:
     except Pruned:
         run.update(status="pruned")
         run.drop_checkpoint()
-        shutil.rmtree(run.model, ignore_errors=True)
+        remove_if_ours(run.model)
         raise
     except Interrupted:
         run.update(status="interrupted")

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bertune.config import Config
 from bertune.errors import UserError
 from bertune.hub import loaded_commit
 from bertune.runs import Run
@@ -19,13 +20,10 @@ from bertune.training.preparation import Prepared
 def provenance(job: Prepared) -> dict[str, Any]:
     corpus, config, settings = job.data.corpus, job.config, asdict(job.config)
     # Stored so that the run can be resumed from any working directory.
-    settings["data"] |= {"source": None if config.data.train or config.data.name == "sample" else corpus.source}
-    settings["model"] |= {"extra_tokens": config.model.extra_words() or None}
+    settings["data"] |= _data_paths(config, corpus)
+    settings["model"] |= {"name": _absolute(config.model.name), "extra_tokens": config.model.extra_words() or None}
     settings["model"]["revision"] = loaded_commit(config.model.name, "model", config.model.revision)
     settings["data"]["revision"] = loaded_commit(corpus.source, "dataset", config.data.revision)
-    for section, key in [("model", "name"), *(("data", key) for key in ("source", "train", "validation", "test"))]:
-        if (value := settings[section][key]) and (path := Path(value).expanduser()).exists():
-            settings[section][key] = str(path.absolute())
     libraries = ("bertune", "torch", "lightning", "transformers", "datasets")
     return {
         "monitor": job.monitor,
@@ -55,9 +53,34 @@ def _with_plain_line_ends(corpus: Corpus) -> Corpus:
     return replace(corpus, splits=splits)
 
 
-def check_same_data(run: Run, corpus: Corpus) -> None:
+def _data_paths(config: Config, corpus: Corpus) -> dict[str, str | None]:
+    data = config.data
+    source = None if data.train or data.name == "sample" else corpus.source
+    paths = {"source": source, "train": data.train, "validation": data.validation, "test": data.test}
+    return {key: path and _absolute(path) for key, path in paths.items()}
+
+
+def _absolute(name: str) -> str:
+    """A Hub id stays as it is."""
+    path = Path(name).expanduser()
+    return str(path.absolute()) if path.exists() else name
+
+
+def record_data_paths(run: Run, config: Config, corpus: Corpus) -> None:
+    """If a sweep has moved along with its data, its winner must find the test split in the new place."""
+    stored = run.result["config"]
+    if (data := stored["data"] | _data_paths(config, corpus)) != stored["data"]:
+        run.keep_records()
+        run.update(config=stored | {"data": data})
+
+
+def has_same_data(run: Run, corpus: Corpus) -> bool:
     recorded = run.result["data"]["fingerprint"]
-    if recorded != corpus.fingerprint and recorded != _with_plain_line_ends(corpus).fingerprint:
+    return recorded == corpus.fingerprint or recorded == _with_plain_line_ends(corpus).fingerprint
+
+
+def check_same_data(run: Run, corpus: Corpus) -> None:
+    if not has_same_data(run, corpus):
         raise UserError(
             f"The data in {corpus.source} has changed since this run began, so nothing can be "
             "added to it. Restore the data, or start anew in another folder."
