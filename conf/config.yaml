@@ -108,6 +108,8 @@ hydra:
         python train.py model=bert_base data=imdb optim.lr=2e-5
         python train.py -m data=sst2 optim.lr=2e-5,5e-5
 
+      With --force, edited or foreign files in the output folder are replaced.
+
       == Groups ==
       $APP_CONFIG_GROUPS
       == Keys ==

@@ -56,7 +56,7 @@ def test_the_reference_recipes():
         ("optim.lr=1e-5,2e-5", "Add -m"),
         ("data.batch_size=0", "data.batch_size=0 is not allowed"),
         ("data.truncation=middle", "one of head, tail, head_tail"),
-        ("data.train=a(1).csv", "two sets of quotes"),
+        ("(1).csv", "Write key=value"),
         ("data.train=missing.csv", "missing.csv"),
         ("data.text=review", "review"),
         ("data=sst2", "add data=file"),

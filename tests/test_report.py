@@ -82,7 +82,7 @@ def test_a_runs_report_agrees_with_scikit_learn_and_keeps_texts_as_text(train, h
 
 def test_texts_can_be_left_out(train, cli, hostile, visit):
     run = train(*hostile, "report_texts=false")
-    for option, shown in [(None, False), ([], True), (["--no-texts"], False)]:
+    for option, shown in [(None, False), ([], False), (["--texts"], True), (["--no-texts"], False)]:
         assert option is None or cli("report", run.path, *option)[0] == 0
         source = visit(run.path).content()
         assert ("dull" in source, "Confusion matrix" in source) == (shown, True)
