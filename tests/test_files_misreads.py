@@ -156,9 +156,11 @@ def test_every_layout_of_json_gives_the_same_cells(read, dump):
     ]
     table = read(dump(records), "a.json")
     assert rows(table) == [['NaN "NaN"\tand ?é', str(2**62 + 1), str(10**30), None], ["? 😀", "0.1", "1", 1e-7]]
-    assert (table.numbers.tolist(), list(table.blank_rows)) == ([1, 3], [2])
+    assert (table.numbers.tolist(), list(table.blank_rows.numbers)) == ([1, 3], [2])
 
 
 def test_bad_json_in_an_array_is_named_by_its_line(read):
     with pytest.raises(UserError, match="line 3 is not valid JSON"):
         read('[\n{"text": "a"},\n{"text": b},\n{"text": "c"}\n]', "a.json")
+    with pytest.raises(UserError, match=r"line 4 .*more after the array"):
+        read('[\n{"text": "a"}\n]\n{"text": "b"}', "a.json")

@@ -38,8 +38,7 @@ def read_input(args: argparse.Namespace, manifest: Manifest) -> tuple[Table, Fil
     for note in table.notes:
         terminal.note(note)
     if table.cells.column_names == ["0"]:  # bare lines
-        blank_rows = {number: {} for number in table.blank_rows}
-        table = replace(table, cells=table.cells.rename_columns(["text"]), blank_rows=blank_rows)
+        table = replace(table, cells=table.cells.rename_columns(["text"]))
     if trained is None:
         return table, options
     options = like_training(options, trained, table)

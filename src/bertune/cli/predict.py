@@ -15,6 +15,7 @@ from bertune import terminal
 from bertune.cli.options import STANDARD_INPUT, read_input, refuse_file_options
 from bertune.data.files import Table
 from bertune.data.files.passthrough import output_rows, with_blank_rows, with_column_types
+from bertune.data.files.table import BlankRows
 from bertune.data.rows import describe_columns, iter_texts
 from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor, load
@@ -98,9 +99,11 @@ def _from_table(
     table, options = read_input(args, predictor.manifest)
     if not table.headed and not args.text:
         _check_unambiguous(table, args)
-    if not table.headed and table.delimiter == "none" and table.blank_rows:  # in plain text, they only part paragraphs
+    if (
+        not table.headed and table.delimiter == "none" and table.blank_rows
+    ):  # in plain text, they only separate paragraphs
         terminal.note(f"{table.origin}: skipped {counted(len(table.blank_rows), 'empty line')}.")
-        table = replace(table, blank_rows={})
+        table = replace(table, blank_rows=BlankRows())
     count = len(table.numbers) + len(table.blank_rows)
     if suffix == ".xlsx":
         check_fits(count, table.cells.num_columns + len(added))

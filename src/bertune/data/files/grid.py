@@ -7,14 +7,13 @@ from bertune.config import FileOptions
 from bertune.data.files.clues import is_unnamed
 from bertune.data.files.header import extent, find_header, unique_names, usual_width
 from bertune.data.files.store import store_rows
-from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, Row, Table, check_width, setting
+from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, BlankRows, Row, Table, check_width, setting
 from bertune.errors import UserError, counted
-from bertune.records import Record
 
 
 def read_grid(origin: str, rows: Iterator[Row], options: FileOptions, form: str, *, even: bool) -> Table:
     """The table in rows of cells. With `even`, rows must be equally long, or their cells may have shifted."""
-    blanks: list[Row] = []
+    blanks = BlankRows()
     rows = _without_blanks(rows, blanks)
     if not (head := _take_head(rows)):
         raise UserError(f"{origin} is empty.")
@@ -57,26 +56,22 @@ def read_grid(origin: str, rows: Iterator[Row], options: FileOptions, form: str,
             f"{names[named - 1]!r} (first: row {spills[0]}). Those cells are not part of the text or the label."
         )
 
-    def is_row(number: int, cells: list[str]) -> bool:
+    def is_row(number: int, cells: tuple[str, ...]) -> bool:
         """Blank cells that are written out make a row. An empty line does only inside a sheet or a single column."""
         written_out = even and len(cells) >= width
         return number > header_number and (written_out or ((not even or width == 1) and number < numbers[-1]))
 
-    blank_rows: dict[int, Record] = {
-        number: {name: cell for name, cell in zip(names[:used], cells, strict=False) if cell}
-        for number, cells in blanks
-        if is_row(number, cells)
-    }
+    blank_rows = BlankRows(row for row in zip(blanks.numbers, blanks.cells, strict=True) if is_row(*row))
     cells = table.select(range(used))
     return Table(origin, cells, numbers, form, headed=place is not None, notes=tuple(notes), blank_rows=blank_rows)
 
 
-def _without_blanks(rows: Iterator[Row], blanks: list[Row]) -> Iterator[Row]:
+def _without_blanks(rows: Iterator[Row], blanks: BlankRows) -> Iterator[Row]:
     for row in rows:
         if extent(row[1]):
             yield row
         else:
-            blanks.append(row)
+            blanks.add(*row)
 
 
 def _take_head(rows: Iterator[Row]) -> list[Row]:

@@ -48,6 +48,7 @@ def _loads(line: str) -> Any:
 
 
 def _streamed(file: TextFile, prefix: str) -> Iterator[tuple[None, Record]]:
+    """The objects at ijson's `prefix`, which is "item" for those in an array and "" for those at the top."""
     number = 0
 
     def pieces() -> Iterator[bytes]:
@@ -61,8 +62,14 @@ def _streamed(file: TextFile, prefix: str) -> Iterator[tuple[None, Record]]:
             if piece:
                 yield piece.encode(errors="replace")
 
+    def events() -> Iterator[tuple[str, str, object]]:
+        for path, event, value in ijson.parse(ijson.from_iter(pieces()), multiple_values=True):
+            if prefix and not path and event not in ("start_array", "end_array"):  # `items` would pass over it
+                raise ValueError("there is more after the array")
+            yield path, event, value
+
     try:
-        for value in ijson.items(ijson.from_iter(pieces()), prefix, multiple_values=True):
+        for value in ijson.items(events(), prefix):
             yield None, _checked(file.origin, number, _with_floats(value))
     except (ijson.JSONError, ValueError, RecursionError) as error:
         raise UserError(f"{file.origin}, line {number} is not valid JSON: {first_line(error).rstrip('.')}.") from error

@@ -18,7 +18,7 @@ from bertune.data.files.header import unique_names
 from bertune.data.files.json_objects import json_objects
 from bertune.data.files.squad import is_squad, questions
 from bertune.data.files.store import iter_batches, store_batches, store_rows
-from bertune.data.files.table import Table, check_width
+from bertune.data.files.table import BlankRows, Table, check_width
 from bertune.errors import counted
 from bertune.records import Record
 
@@ -29,14 +29,14 @@ def read_json(file: TextFile) -> Table:
     # A column's type is known only at the end, so cells are stored as strings and converted then.
     kinds: defaultdict[str, set[type]] = defaultdict(set)
     spellings: dict[str, str] = {}
-    lines: list[int | None] = []  # of all objects
+    lines = array("q")  # of all objects; 0 for one that has no line to itself
     filled = array("q")  # the places among them of those that are not {}
     halves = 0
 
     def rows() -> Iterator[tuple[int, dict[str, str | None]]]:
         nonlocal halves
         for line, record in _records(file):
-            lines.append(line)
+            lines.append(line or 0)
             row: dict[str, str | None] = {}
             for name, value in _by_column(record, spellings).items():
                 if value is None:
@@ -52,7 +52,7 @@ def read_json(file: TextFile) -> Table:
 
     cells, _ = store_rows(file.origin, rows())
     # Where objects share a line or span several, only counting them finds one.
-    numbers = np.arange(1, len(lines) + 1) if None in lines else np.array(lines)
+    numbers = np.arange(1, len(lines) + 1) if 0 in lines else np.array(lines)
     keys = cells.column_names
     columns = [_typed(file.origin, cells[key], kinds[key]) for key in keys]
 
@@ -71,7 +71,7 @@ def read_json(file: TextFile) -> Table:
         originals=originals,
         notes=(note,) if halves else (),
         values=values,
-        blank_rows={number: {} for number in np.delete(numbers, filled).tolist()},
+        blank_rows=BlankRows((number, ()) for number in np.delete(numbers, filled)),
     )
 
 

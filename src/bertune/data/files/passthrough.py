@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from operator import itemgetter
 
 import pyarrow as pa
@@ -26,12 +27,15 @@ def output_rows(table: Table, suffix: str) -> Iterator[Record]:
     else:
         rows = (row for part in iter_batches(table.cells) for row in part.to_pylist())
     empty = {} if as_written else dict.fromkeys(names, None if table.values else "")
-    return with_blank_rows(table, rows, (empty | cells for cells in table.blank_rows.values()))
+    blanks = (
+        {name: cell for name, cell in zip(names, cells, strict=False) if cell} for cells in table.blank_rows.cells
+    )
+    return with_blank_rows(table, rows, (empty | spaces for spaces in blanks))
 
 
 def with_blank_rows[T](table: Table, filled: Iterable[T], blank: Iterable[T]) -> Iterator[T]:
     """An item for each of the table's rows and one for each of its blank rows, in the file's order."""
-    numbered = zip(table.numbers, filled, strict=True), zip(table.blank_rows, blank, strict=False)
+    numbered = zip(table.numbers, filled, strict=True), zip(table.blank_rows.numbers, blank, strict=False)
     return map(itemgetter(1), heapq.merge(*numbered, key=itemgetter(0)))
 
 
@@ -40,13 +44,11 @@ def with_column_types(table: Table) -> Table:
     if table.values is None:
         return table
     kinds: list[set[type]] = [set() for _ in table.cells.column_names]
-    for row in table.values():
-        for found, value in zip(kinds, row, strict=True):
+    spaces = ([cell or None for cell in cells] for cells in set(table.blank_rows.cells))
+    for row in chain(table.values(), spaces):
+        for found, value in zip(kinds, row, strict=False):
             if value is not None:
                 found.add(kind_of(_plain(value)))
-    for cells in table.blank_rows.values():
-        for name in cells:
-            kinds[table.cells.column_names.index(name)].add(str)
     columns = [_cast(column, scalar_type(found)) for column, found in zip(table.cells.columns, kinds, strict=True)]
     return replace(table, cells=pa.Table.from_arrays(columns, table.cells.column_names))
 

@@ -1,6 +1,7 @@
 """What every format is read into, and the limits on it."""
 
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +21,24 @@ HEAD_ROWS, HEAD_SIZE = 1000, 2 * MB  # how much is looked at to learn a file's l
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 
+class BlankRows:
+    """Rows that hold nothing but white space. A file may have millions, so equal ones share their cells."""
+
+    def __init__(self, rows: Iterable[tuple[int, Sequence[str]]] = ()) -> None:
+        self.numbers = array("q")
+        self.cells: list[tuple[str, ...]] = []
+        self._distinct: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for number, cells in rows:
+            self.add(number, cells)
+
+    def add(self, number: int, cells: Sequence[str]) -> None:
+        self.numbers.append(number)
+        self.cells.append(self._distinct.setdefault(tuple(cells), tuple(cells)))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
 @dataclass(frozen=True)
 class Table:
     origin: str  # the path as the user gave it, for messages
@@ -33,8 +52,7 @@ class Table:
     notes: tuple[str, ...] = ()  # what the reader guessed, skipped or altered, in whole sentences that name the file
     # Of JSON and xlsx, where a column may mix types: each row's cells in their own types, in the columns' order.
     values: Callable[[], Iterator[list[object]]] | None = None
-    # Rows that hold nothing but white space, by number. They are not in `cells`, and `predict` puts them back.
-    blank_rows: dict[int, Record] = field(default_factory=dict)
+    blank_rows: BlankRows = field(default_factory=BlankRows)  # not in `cells`, but `predict` puts them back
 
 
 def check_size(origin: str, size: int, limit: int) -> None:
