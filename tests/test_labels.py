@@ -67,7 +67,7 @@ def test_an_array_that_numpy_shortened_is_refused(values):
 
 
 @pytest.mark.parametrize(
-    "other", ["Déjà-vu", unicodedata.normalize("NFD", "déjà-vu"), "déjà\u2013vu", "dé\u00adjà-vu", "\uff44éjà-vu"]
+    "other", ["Déjà-vu.", unicodedata.normalize("NFD", "déjà-vu"), "déjà\u2013vu", "dé\u00adjà-vu", "\uff44éjà-vu"]
 )
 def test_spellings_of_a_class_are_merged_and_counted(cli, column, other):
     report = json.loads(cli("check", column(["new", "déjà-vu"] * 5 + [other] * 2), "--json")[1])
@@ -218,6 +218,7 @@ def spans_file(folder, text, offsets):
         ("hi\nall\n", lambda text: len(text.replace("\n", "\r\n")), 5, "two characters"),
         ("hi 🎉🎉", lambda text: len(text.encode("utf-16-le")) // 2, 5, "JavaScript"),
         ("très tôt", lambda text: len(text.encode()), 5, "bytes"),
+        ("tre\u0300s", lambda text: len(unicodedata.normalize("NFC", text)), 5, "accents"),
         ("hi", len, 4, "last character"),
         ("hi", lambda text: len(text) + 1, 4, "count from 1"),
     ],

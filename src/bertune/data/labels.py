@@ -12,6 +12,7 @@ MAX_CLASSES = 10_000
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?", re.ASCII)
 _WHOLE = re.compile(r"\+?(-?\d+)(\.0+)?", re.ASCII)
+_FULL_STOP = re.compile(r"(?<=\w)\.$")
 _INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"  # these come along when text is pasted
 # The quotes and dashes that autocorrect puts in place of typed ones.
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----", _INVISIBLE)
@@ -36,9 +37,11 @@ def tidy(value: object) -> str:
 def label_key(label: object) -> str:
     """The normal form of a label. Two spellings name the same class exactly if their keys are equal.
 
-    It ignores case, spacing, invisible characters, the style of quotes and dashes, and how Unicode composes letters.
+    It ignores case, spacing, invisible characters, the style of quotes and dashes, a full stop at the end, and how
+    Unicode composes letters.
     """
-    return tidy(unicodedata.normalize("NFKC", tidy(label)).translate(_AS_TYPED)).casefold()
+    plain = unicodedata.normalize("NFKC", tidy(label)).translate(_AS_TYPED)
+    return tidy(_FULL_STOP.sub("", plain)).casefold()
 
 
 def is_spreadsheet_error(cell: object) -> bool:

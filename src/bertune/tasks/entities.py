@@ -16,6 +16,7 @@ from bertune.errors import UserError, counted
 from bertune.records import Record
 from bertune.tasks.offsets import Span, choose_counting
 
+MOST_IN_WORDS = 0.05  # if more of the training spans start or end inside a word, the model tags parts of words
 MOST_STRAYS = 0.1  # the share of spans that may run from inside one word into another, before the file is refused
 
 
@@ -123,6 +124,11 @@ class Annotations:
                 f"{len(self._strays):,} of the {len(self.types):,} spans miss their words like that. Were the texts "
                 "changed after they were labelled? Offsets must count the characters of the text as the file has it."
             )
+
+    @property
+    def whole_words(self) -> bool:
+        """Whether nearly all the entities are made of whole words."""
+        return len(self.in_words) - len(self._strays) <= MOST_IN_WORDS * len(self.types)
 
     def _read_spans(self, number: int, text: str, given: list[Span]) -> list[Record]:
         spans = self.counting.convert(text, given)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
+from unicodedata import combining
 
 import numpy as np
 
@@ -73,6 +74,7 @@ OTHER_COUNTINGS = (
     Counting("count each line break as two characters", _lf_as_two),
     Counting("count an emoji as two characters, as JavaScript does", lambda text: (1 + (c > "\uffff") for c in text)),
     Counting("count bytes of UTF-8", lambda text: (len(char.encode(errors="replace")) for char in text)),
+    Counting("count a letter and its accents as one character", lambda text: (not combining(char) for char in text)),
     Counting("end at a span's last character, and not after it", end_shift=1),
     Counting("count from 1, and end at a span's last character", start_shift=-1),
     Counting("count from 1", start_shift=-1, end_shift=-1),

@@ -26,7 +26,6 @@ from bertune.tasks.maths import f1
 
 _WORD_NAMES = ({"tokens", "token", "words", "word"},)
 _TAG_NAMES = ({"entities", "spans", "ner"}, {"tag", "label"})
-MOST_IN_WORDS = 0.05  # if more of the training spans start or end inside a word, the model tags parts of words
 
 
 def _text_rank(column: Column) -> tuple[int, int] | None:
@@ -83,7 +82,7 @@ class Tagging(Task):
         declared = [tag[2:] for tag in numbered or () if tag[1:2] == "-"]
         types = {label_key(name): name for name in [*count_classes(found.types), *declared]}
         tags = ["O", *(f"{prefix}-{name}" for name in sorted(types.values()) for prefix in "BI")]
-        return cls(tags, numbered, whole_words=len(found.in_words) <= MOST_IN_WORDS * len(found.types))
+        return cls(tags, numbered, found.whole_words)
 
     @property
     def _types(self) -> list[str]:
