@@ -171,6 +171,12 @@ def test_three_decimals_are_decimals_unless_training_says_otherwise(column):
     assert load(train, "regression", f"data.validation={test}")[0] == [3800, 1000, 4250]
 
 
+def test_a_point_that_is_taken_for_a_decimal_one_among_semicolons_is_named(tmp_path):
+    (file := tmp_path / "rows.csv").write_text("text;price\na big lamp;1.200\na small lamp;2.450\n")
+    labels, _, (note,) = load(file, "regression")
+    assert labels == [1.2, 2.45] and "If it means 1200" in note
+
+
 def test_a_large_offset_costs_no_precision(train, tmp_path):
     def predictions(offset):
         rows = [(text, offset + 10 * (label == "positive")) for text, label in toy_rows(32)]

@@ -43,8 +43,11 @@ class NumberFormat:
     note: str | None = None  # what the user should know of the choice
 
     @classmethod
-    def of(cls, cells: Iterable[str | float], typical: float | None = None) -> Self:
-        """`typical` is a value that the column is known to be near. It decides where the cells themselves do not."""
+    def of(cls, cells: Iterable[str | float], typical: float = 0.0, semicolons: bool = False) -> Self:
+        """`typical` is a value that the column is known to be near. It decides where the cells themselves do not.
+
+        `semicolons` is whether they separate the file's cells, as is usual where numbers have a decimal comma.
+        """
         ambiguous: list[str] = []
         evidence: dict[str, str] = {}  # for each decimal mark, a cell that allows no other
         largest = 0.0
@@ -66,10 +69,13 @@ class NumberFormat:
             reason = f"since another is written {cell!r}"
             if decimal == as_thousands and largest < 10:  # far likelier a decimal, typed with the other mark
                 return cls(None)
-        elif evidence or "," in example or largest >= 100:  # as in a column of 950 and 1.200
+        elif evidence or "," in example or largest >= 10:  # as in a column of 950 and 1.200
             return cls(None)
-        elif typical is not None and abs(values[","] - typical) < abs(values["."] - typical):
+        elif abs(values[","] - typical) < abs(values["."] - typical):
             decimal, reason = ",", f"since the training labels average {typical:,.0f}"
+        elif semicolons:
+            advice = f"If it means {values[',']:g}, save the column without thousands separators."
+            return cls(".", f"reading the label {example!r} as {values['.']:g}. {advice}")
         else:
             return cls(".")
         if decimal == "." and "," not in example:

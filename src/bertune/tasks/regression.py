@@ -102,11 +102,14 @@ class Regression(Task):
         too_coarse = abs(mean) * float(np.finfo(np.float32).eps) > spread / FP32_STEPS
         return cls([str(rows.columns.label)], mean, spread, mean if too_coarse else 0.0)
 
+    def _number_format(self, rows: Rows) -> NumberFormat:
+        return NumberFormat.of(rows.usable_labels, self.mean, rows.table.delimiter == "semicolon")
+
     def labels_of(self, rows: Rows) -> list[float]:
-        return rows.convert_labels(NumberFormat.of(rows.usable_labels, self.mean).read)
+        return rows.convert_labels(self._number_format(rows).read)
 
     def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
-        origin, number_format = rows.table.origin, NumberFormat.of(rows.usable_labels, self.mean)
+        origin, number_format = rows.table.origin, self._number_format(rows)
         notes = [f"{origin}: {number_format.note}"] if number_format.note else []
         numbers = np.array(rows.convert_labels(number_format.read))
         if (far := _outliers(numbers)).any():
