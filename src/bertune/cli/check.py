@@ -39,7 +39,7 @@ def describe(kind: type[Task], rows: Rows) -> dict[str, Any]:
     _, groups, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)
     copies = defaultdict(list)
     for place in np.flatnonzero((sizes[groups] > 1) & rows.has_text):
-        copies[groups[place]].append(place)
+        copies[groups[place]].append(int(place))
     conflicts = [places for places in copies.values() if _disagree(rows, places)]
     return {
         "form": table.form,
@@ -69,7 +69,9 @@ def _notes(kind: type[Task], rows: Rows) -> list[str]:
 
 
 def _disagree(rows: Rows, places: list[int]) -> bool:
-    labels = [] if rows.labels is None else rows.labels[places]
+    if rows.labels is None:
+        return False
+    labels = rows.labels[places]
     return len({label_key(label) for label in labels if isinstance(label, str | float)} - {""}) > 1
 
 

@@ -57,7 +57,7 @@ class NumberFormat:
             elif values:
                 largest = max(largest, *map(abs, values.values()))
                 if len(values) == 1:
-                    evidence.setdefault(*values, str(cell))
+                    evidence.setdefault(next(iter(values)), str(cell))
         if not ambiguous:
             return cls(None)
 

@@ -122,15 +122,16 @@ class Rows:
 
     @cached_property
     def _has_label(self) -> np.ndarray:
-        return np.ones_like(self.has_text) if self.labels is None else np.not_equal(self.labels, None)  # type: ignore[call-overload]
+        return np.ones_like(self.has_text) if self.labels is None else np.not_equal(self.labels, None)
 
     def left_out(self) -> dict[str, np.ndarray]:
         """The numbers of the rows that cannot be used, under the `REASONS` for it."""
         blank_label = self.has_text & ~self._has_label
         for places in self.not_labels.values():
             blank_label[places] = False
-        chosen = {"blank_text": ~self.has_text, "blank_label": blank_label, **self.not_labels}
-        return {reason: self.table.numbers[rows] for reason, rows in chosen.items()}
+        numbers = self.table.numbers
+        blanks = {"blank_text": numbers[~self.has_text], "blank_label": numbers[blank_label]}
+        return blanks | {reason: numbers[places] for reason, places in self.not_labels.items()}
 
     @cached_property
     def usable(self) -> np.ndarray:
