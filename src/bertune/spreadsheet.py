@@ -56,7 +56,7 @@ def write_workbook(records: Iterable[Mapping[str, Any]], path: Path) -> None:
             return None
         number_format = None
         if isinstance(value, Formatted):
-            value, number_format = value.value, value.number_format
+            number_format, value = value.number_format, value.value
         if _is_number(value):
             cell = WriteOnlyCell(sheet, str(value))  # given the number, openpyxl would drop a float's last digit
             cell.data_type = "n"

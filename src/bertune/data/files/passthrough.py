@@ -44,7 +44,7 @@ def with_column_types(table: Table) -> Table:
     if table.values is None:
         return table
     kinds: list[set[type]] = [set() for _ in table.cells.column_names]
-    spaces = ([cell or None for cell in cells] for cells in set(table.blank_rows.cells))
+    spaces: Iterator[list[object]] = ([cell or None for cell in cells] for cells in set(table.blank_rows.cells))
     for row in chain(table.values(), spaces):
         for found, value in zip(kinds, row, strict=False):
             if value is not None:
