@@ -117,7 +117,7 @@ def _is_regular(file: Path) -> bool:
 
 def _checksum(file: Path) -> str:
     with file.open("rb") as content:
-        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
 
 
 def _record_places(file: Path) -> list[Path]:

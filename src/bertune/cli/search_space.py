@@ -68,8 +68,8 @@ class Search:
     def continues(self, signature: str) -> bool:
         """Whether it is the search that left `signature`, perhaps before some of today's settings existed."""
         values, end = json.JSONDecoder().raw_decode(signature)
-        then, now = (flatten(asdict(to_config(self.base.values | one))) for one in (values, {}))
-        return then == now and json.loads(signature[end:]) == self.space
+        then, now = to_config(self.base.values | values), self.base.config()
+        return flatten(asdict(then)) == flatten(asdict(now)) and json.loads(signature[end:]) == self.space
 
     def describe(self) -> str:
         return "; ".join(

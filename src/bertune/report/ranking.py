@@ -44,7 +44,8 @@ class Group:
         if not all(lists) or self.jobs[0].result["data"]["rows"]["validation"] < FEWEST_ROWS:
             return None
         scores = np.array(lists)
-        return np.take_along_axis(scores, rng.integers(len(scores), size=scores.shape), 0).mean(0)
+        seeds = np.asarray(rng.integers(len(scores), size=scores.shape))
+        return np.take_along_axis(scores, seeds, 0).mean(0)
 
 
 @dataclass
