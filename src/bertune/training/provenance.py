@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bertune import __version__
 from bertune.config import Config
 from bertune.errors import UserError
 from bertune.hub import loaded_commit
@@ -24,7 +25,7 @@ def provenance(job: Prepared) -> dict[str, Any]:
     settings["model"] |= {"name": _absolute(config.model.name), "extra_tokens": config.model.extra_words() or None}
     settings["model"]["revision"] = loaded_commit(config.model.name, "model", config.model.revision)
     settings["data"]["revision"] = loaded_commit(corpus.source, "dataset", config.data.revision)
-    libraries = ("bertune", "torch", "lightning", "transformers", "datasets")
+    libraries = ("torch", "lightning", "transformers", "datasets")
     return {
         "monitor": job.monitor,
         "data": {
@@ -35,7 +36,8 @@ def provenance(job: Prepared) -> dict[str, Any]:
             "notes": corpus.notes,
         },
         "hardware": job.placement.describe(),
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
+        "versions": {"python": platform.python_version(), "bertune": __version__}
+        | {name: version(name) for name in libraries},
         "config": settings,
     }
 
