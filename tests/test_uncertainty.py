@@ -118,7 +118,7 @@ def test_trailing_the_majority_class_is_flagged_unless_the_rare_class_is_found()
 @pytest.mark.parametrize("rare", [100, 10])
 def test_classes_that_are_never_predicted_are_named(kind, rare):
     (one,) = findings(*answered(kind, [0, 1, 2, 3] * 20, [0, 1, 0, 1] * 20), {"a": 100, "b": 100, "c": rare, "d": rare})
-    assert "never predicts 2 of the 4 classes in these texts: 'c', 'd'." in one.message
+    assert "never predicts 2 of the 4 classes in these texts ('c', 'd')." in one.message
     assert ("imbalanced" in one.message) == (rare == 10)
 
 

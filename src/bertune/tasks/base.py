@@ -168,7 +168,8 @@ class Task(ABC):
 
     def condense(self, piece: Piece) -> Piece:
         """Drop what `answer` has no use for, where keeping it for a whole split would be too much."""
-        return Piece(piece.sequence._replace(ids=_DROPPED, segments=_DROPPED, targets=None), piece.outputs)
+        sequence = piece.sequence._replace(ids=_DROPPED, segments=_DROPPED, targets=None)
+        return Piece(sequence, piece.outputs.copy())  # a copy lets the batch's memory be used again
 
     @abstractmethod
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record: ...

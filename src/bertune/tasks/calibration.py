@@ -7,6 +7,7 @@ from bertune.tasks.maths import softmax
 MIN_ROWS = 100
 MIN_MISTAKES = 5  # they alone hold the temperature up: with none it would fall to 0
 LOWEST, HIGHEST = 0.25, 8.0
+MOST_LOGITS = 20_000_000  # of a larger split, a sample is plenty for fitting one number
 BLOCK_LOGITS = 1_000_000  # worked on at once
 
 

@@ -15,7 +15,7 @@ from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
-from bertune.tasks.calibration import fit_temperature
+from bertune.tasks.calibration import MOST_LOGITS, fit_temperature
 from bertune.tasks.class_metrics import ClassCounts, macro_auroc
 from bertune.tasks.facts import BlockMatrix, Facts
 from bertune.tasks.maths import beats_chance, log, pooled, softmax
@@ -125,6 +125,7 @@ class Classification(Task):
         return mix / -mix.sum() + (mix == 0)
 
     def temperature(self, records: Sequence[Record]) -> float:
+        records = records[:: math.ceil(len(records) * len(self.labels) / MOST_LOGITS)]
         row = np.dtype((np.float32, (len(self.labels),)))
         logits = np.fromiter((log(self._array(record)) for record in records), row, len(records))
         return fit_temperature(logits, self.strata(record["label"] for record in records))

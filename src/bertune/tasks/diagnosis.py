@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any, NamedTuple
 
+from bertune.data.labels import listed
 from bertune.tasks.base import Task
 from bertune.tasks.outcomes import Outcomes
 
@@ -55,10 +56,8 @@ def _missed_classes(task: Task, outcomes: Outcomes, noun: str) -> list[Finding]:
         return []
     if sum(missed.values()) < MISSED_ROWS:
         return []
-    listed = ", ".join(map(repr, list(missed)[:5])) + (", ..." if len(missed) > 5 else "")
-    message = (
-        f"The model never predicts {len(missed):,} of the {len(outcomes.true):,} classes in these {noun}s: {listed}."
-    )
+    count = f"{len(missed):,} of the {len(outcomes.true):,} classes"
+    message = f"The model never predicts {count} in these {noun}s ({listed(list(map(repr, missed)))})."
     return [Finding("never predicts some classes", message)]
 
 
