@@ -118,8 +118,8 @@ class Predictor:
         evaluation = Evaluation(self.task, self._answers(counting(), len(labels), labels))
         if trained_on:
             terminal.note(
-                f"The model was trained on {trained_on:,} of the {counted(len(labels), 'row')} here, "
-                "so these scores overstate how it does on new texts.",
+                f"The model was trained on {trained_on:,} of the {counted(len(labels), 'row')} here. "
+                "Its score on those says nothing about new texts.",
                 "Warning",
             )
         class_rows = dict(zip(self.labels, training.class_rows.tolist(), strict=False))
