@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
 from bertune.data.files import Column, Columns, Table, iter_batches
 from bertune.data.files.flags import FLAG_COLUMNS
-from bertune.data.labels import is_spreadsheet_error, listed
+from bertune.data.labels import MAX_CLASSES, is_spreadsheet_error, listed
 from bertune.data.totals import find_totals
 from bertune.data.words import Words
 from bertune.errors import UserError
@@ -31,6 +31,12 @@ REASONS = {
 def objects(values: Iterable[Any]) -> np.ndarray:
     """A flat array, even of lists."""
     return np.fromiter(values, dtype=object)
+
+
+def _sharing_strings(values: Iterable[Any]) -> Iterator[Any]:
+    """Equal strings become one object, so that a million rows of a few classes hold only a few strings."""
+    shared = lru_cache(MAX_CLASSES)(str)
+    return (shared(value) if isinstance(value, str) else value for value in values)
 
 
 def like_training(options: FileOptions, trained: Columns, table: Table) -> FileOptions:
@@ -95,8 +101,10 @@ class Rows:
             has_text[row] = all(parts)
         if columns.label is None:
             return cls(table, columns, texts, None, keys, has_text)
-        cells = table.cells[columns.label].to_pylist()
-        return cls(table, columns, texts, objects(map(read_label, cells)), keys, has_text).without_non_labels(cells)
+        batches = iter_batches(table.cells.select([columns.label]))
+        cells = list(_sharing_strings(cell for batch in batches for cell in batch.column(0).to_pylist()))
+        labels = objects(_sharing_strings(map(read_label, cells)))
+        return cls(table, columns, texts, labels, keys, has_text).without_non_labels(cells)
 
     def without_non_labels(self, cells: Sequence[object]) -> "Rows":
         """Leave out the rows where `cells`, a column of labels, holds a spreadsheet's error or the column's total."""
