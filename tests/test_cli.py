@@ -17,10 +17,14 @@ def settings(*overrides):
 
 
 @pytest.mark.parametrize("choice", [f"{file.parent.name}={file.stem}" for file in sorted(CONF.glob("*/*.yaml"))])
-def test_every_shipped_config_composes_and_takes_effect(choice):
+def test_every_shipped_config_composes_and_takes_effect(cli, choice):
     def effect(*overrides):
-        composed, hydra = compose(overrides)
-        return composed.config(), composed.search, hydra.sweeper.params
+        composed, (status, sweeper, _) = (
+            compose(overrides)[0],
+            cli("train", *overrides, "-c", "hydra", "-p", "hydra.sweeper"),
+        )
+        assert status == 0
+        return composed.config(), composed.search, sweeper
 
     defaults = ("data=sample", "head=softmax", "logger=csv", "model=bert_base", "recipe=standard")
     assert (effect(choice, *["data.train=x.csv"] * (choice == "data=file")) == effect()) == (choice in defaults)

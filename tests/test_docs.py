@@ -72,7 +72,8 @@ def reader(cli, bert_tiny, monkeypatch):
         elif program == "python":  # these rewrite the docs, or train the peer
             assert (ROOT / words[0]).is_file()
         elif "hydra/launcher=slurm" in words:  # composed, but not submitted
-            assert compose(word for word in words if word.startswith("hydra"))[1].launcher.partition
+            shown = cli("train", *(word for word in words if word.startswith("hydra")), "--cfg", "hydra")[1]
+            assert "partition: NAME" in shown
         elif "exported" not in words or find_spec("onnxruntime"):
             assert program == "bertune"
             if words[0] in ("train", "tune"):

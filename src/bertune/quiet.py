@@ -22,7 +22,7 @@ def quiet_libraries() -> Iterator[None]:
     hook = transformers_logging.set_tqdm_hook(lambda make, args, kw: make(*args, **kw | {"disable": True}))
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning|torchmetrics|transformers|huggingface_hub")
+            warnings.filterwarnings("ignore", module="lightning|transformers|huggingface_hub")
             yield
     finally:
         transformers_logging.set_tqdm_hook(hook)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from unicodedata import normalize
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from bertune.data.labels import label_key, listed
 from bertune.errors import UserError, counted
 from bertune.inference.manifest import BEST_RECORD, MANIFEST, Manifest, find_model
 from bertune.inference.runtime import is_export
@@ -22,7 +22,6 @@ from bertune.nn.pretrained import Pretrained
 
 NEARLY_LINEAR = 0.25  # a pooler that only scales [CLS] by this keeps tanh close to linear, and can still learn
 SAME_SCALE = 10  # numbers whose means and spreads are within this many spreads are taken to be in one unit
-SHOWN_CLASSES = 10
 _FINE_TUNED = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
 _KEPT = "Kept the model's trained head."
 
@@ -103,7 +102,7 @@ class TrainedHead:
     def _carry_regression(self, head: RegressionHead, row: Tensor, new: Manifest) -> str:
         """The stored row gives numbers in the labels' unit, and the head learns in spreads from the mean."""
         if self.manifest is None and not match_classes(self.labels, new.labels):
-            return _new_head(f"the model predicts {_listed(self.labels)}, and the data's label is {new.labels[0]}")
+            return _new_head(f"the model predicts {listed(self.labels)}, and the data's label is {new.labels[0]}")
         before = self.manifest.task_options if self.manifest else new.task_options
         mean, spread, note = new.task_options["mean"], new.task_options["spread"], _KEPT
         if max(abs(before["mean"] - mean), before["spread"], spread) > SAME_SCALE * min(before["spread"], spread):
@@ -142,34 +141,25 @@ def _purpose(class_name: str) -> str | None:
 
 
 def match_classes(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
-    """For the index of each new class that the old ones have too, its old index. Case does not count."""
-
-    def key(label: str) -> str:
-        return normalize("NFC", " ".join(str(label).split())).casefold()
-
-    places = {key(label): index for index, label in enumerate(old)}
-    return {index: places[key(label)] for index, label in enumerate(new) if key(label) in places}
+    """For the index of each new class that the old ones have too, its old index."""
+    places = {label_key(label): index for index, label in enumerate(old)}
+    return {index: places[key] for index, key in enumerate(map(label_key, new)) if key in places}
 
 
 def _describe(old: Sequence[str], new: Sequence[str], matches: dict[int, int]) -> str:
     if not matches:
-        return _new_head(f"none of the model's classes ({_listed(old)}) is in the data")
+        return _new_head(f"none of the model's classes ({listed(old)}) is in the data")
     kept = [new[index] for index in matches]
-    note = f"Kept the model's trained head for {counted(len(kept), 'class', 'classes')}: {_listed(kept)}."
+    note = f"Kept the model's trained head for {counted(len(kept), 'class', 'classes')}: {listed(kept)}."
     if added := [label for index, label in enumerate(new) if index not in matches]:
-        note += f" New: {_listed(added)}."
+        note += f" New: {listed(added)}."
     if dropped := [old[index] for index in sorted(set(range(len(old))) - set(matches.values()))]:
-        note += f" Dropped, since the data lacks them: {_listed(dropped)}."
+        note += f" Dropped, since the data lacks them: {listed(dropped)}."
     return note
 
 
 def _new_head(reason: str) -> str:
     return f"The head starts anew: {reason}."
-
-
-def _listed(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - SHOWN_CLASSES:,} more" if len(labels) > SHOWN_CLASSES else ""
-    return ", ".join(labels[:SHOWN_CLASSES]) + more
 
 
 def _temperature(folder: Path) -> float:
