@@ -52,8 +52,7 @@ data:
   labels: null  # the class names, in the order that integer labels count them
   clean: true
   batch_size: 32
-  max_length: null  # in tokens; null is default_max_length, or the model's limit if that is lower
-  default_max_length: 128
+  max_length: 128  # in tokens; lowered to the model's limit, unless it is given on the command line
   train_max_length: null
   truncation: head  # what a long text keeps: head, tail or head_tail; or windows, to read it all
   validation_size: 0.1

@@ -72,8 +72,10 @@ def test_added_tokens_get_embeddings_and_a_foreign_vocabulary_is_refused(train, 
         train(f"model.name={bare([*WORDS, *'uvwxyz'])}")
 
 
-def test_a_default_length_gives_way_to_the_models_limit(train):
-    run = train("data.max_length=null", "trainer.max_steps=1")
+def test_a_default_length_gives_way_to_the_models_limit(train, toy_overrides, tmp_path):
+    others = [override for override in toy_overrides if not override.startswith("data.max_length")]
+    run = bertune.train([*others, "trainer.max_steps=1", f"hydra.run.dir={tmp_path}/${{data.max_length}}"])
+    assert run.path.name == "512"
     assert run.result["config"]["data"]["max_length"] == bertune.load(run).encoder.settings.max_length == 200
     with pytest.raises(bertune.UserError, match="limit of 200"):
         train("data.max_length=512")  # the default of data=file, but asked for

@@ -3,7 +3,7 @@
 data:
   name: file
   batch_size: 16
-  default_max_length: 512
+  max_length: 512
   truncation: head_tail
 
 optim:

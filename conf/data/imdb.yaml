@@ -4,7 +4,7 @@ data:
   hub_id: stanfordnlp/imdb
   labels: [negative, positive]
   batch_size: 16
-  default_max_length: 512
+  max_length: 512
   truncation: head_tail
 
 optim:

@@ -8,4 +8,4 @@ data:
   text_pair: sentence2
   labels: [entailment, not_entailment]
   batch_size: 16
-  default_max_length: 256
+  max_length: 256

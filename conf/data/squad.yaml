@@ -5,7 +5,7 @@ data:
   name: squad
   hub_id: rajpurkar/squad
   batch_size: 16
-  default_max_length: 384
+  max_length: 384
 
 optim:
   lr: 5e-5

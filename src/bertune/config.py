@@ -122,20 +122,16 @@ class DataConfig(FileOptions, TaskOptions):
     test: str | None
     clean: bool
     batch_size: int
-    max_length: int | None
+    max_length: int
     train_max_length: int | None
     truncation: str
     validation_size: float
     limit_train: int | None
     limit_eval: int | None
     revision: str | None = None
-    default_max_length: int = field(default=128, compare=False)  # it only fills in `max_length`
 
     def __post_init__(self) -> None:
-        _positive("data", self, "batch_size", "limit_train", "limit_eval")
-        _positive("data", self, "max_length", "default_max_length", "train_max_length")
-        self.length_is_default = self.max_length is None  # and so gives way to a model's limit
-        self.max_length = self.scoring_length
+        _positive("data", self, "batch_size", "max_length", "train_max_length", "limit_train", "limit_eval")
         _one_of("data.truncation", self.truncation, TRUNCATIONS)
         _require(0 < self.validation_size < 1, "data.validation_size", self.validation_size, "between 0 and 1")
         if self.name != "file" and (self.train or self.validation or self.test):
@@ -152,12 +148,8 @@ class DataConfig(FileOptions, TaskOptions):
             raise UserError("data=file needs either data.train=PATH or data.source=HUB_ID.")
 
     @property
-    def scoring_length(self) -> int:
-        return self.max_length or self.default_max_length
-
-    @property
     def train_length(self) -> int:
-        return min(self.train_max_length or self.scoring_length, self.scoring_length)
+        return min(self.train_max_length or self.max_length, self.max_length)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from bertune.config import Config
 from bertune.overwriting import check_replaceable, claim
 from bertune.quiet import quiet_libraries
 from bertune.report import claim_report
-from bertune.runs import Run
+from bertune.runs import Run, by_key
 from bertune.storage import remove
 from bertune.training import loop
 from bertune.training.conclusion import conclude
@@ -43,7 +43,7 @@ def fit(order: Order, resuming: bool = False) -> None:
     """A job of a sweep leaves the test split unscored."""
     config, run, stop = order.config, order.run, StopRequests()
     with quiet_libraries(), stop.listening(), advising(run):
-        job = prepare(config)
+        job = prepare(config, by_key(order.overrides))
         if order.check_data:
             order.check_data(job.data.corpus)
         trained = resuming and "train_steps" in run.result

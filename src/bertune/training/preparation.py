@@ -1,5 +1,6 @@
 """Everything that is loaded and checked before the first step, so that mistakes surface at once."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -35,8 +36,11 @@ class Prepared:
     monitor: str
 
 
-def prepare(config: Config) -> Prepared:
-    """Defaults that the model cannot meet are changed in `config`, so that the run records what it really used."""
+def prepare(config: Config, overridden: Collection[str] = ()) -> Prepared:
+    """Defaults that the model cannot meet are changed in `config`, so that the run records what it really used.
+
+    `overridden` holds the keys that the user set on the command line, which are never changed.
+    """
     placement = Placement.of(config.trainer)
     corpus = load_corpus(config)
     task, blueprint = corpus.task, corpus.task.blueprint()
@@ -48,8 +52,8 @@ def prepare(config: Config) -> Prepared:
     remove_cleaning(pretrained.tokenizer.backend_tokenizer)  # an earlier run's; this one has its own settings
     trained_head = TrainedHead.of(name, pretrained) if config.model.pretrained and not config.head.reset else None
     network = start_network(pretrained, blueprint, config.model, config.head)
-    corpus.notes.extend(_fit_length(config, network))
-    text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.scoring_length, config.data.truncation)
+    corpus.notes.extend(_fit_length(config, network, "data.max_length" in overridden))
+    text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.max_length, config.data.truncation)
     encoder = TextEncoder.like(pretrained.tokenizer, text)
     texts = min(2, len(corpus.columns.texts) + config.data.next_sentence)  # in one sequence
     _check_room(config, shortest=encoder.templates[texts].specials + texts)
@@ -90,15 +94,15 @@ def _choose_monitor(config: Config, corpus: Corpus) -> str:
     return monitor
 
 
-def _fit_length(config: Config, network: Network) -> list[str]:
+def _fit_length(config: Config, network: Network, overridden: bool) -> list[str]:
     """Lower a default length to the model's limit. Returns a note if it did."""
-    wanted, longest = config.data.scoring_length, network.max_length
+    wanted, longest = config.data.max_length, network.max_length
     if longest is None or wanted <= longest:
         return []
-    if not config.data.length_is_default:
+    if overridden:
         raise UserError(f"data.max_length={wanted} is past this model's limit of {longest} tokens.")
     config.data.max_length = longest
-    return [f"data.max_length is {longest}, this model's limit, instead of the default {wanted}."]
+    return [f"data.max_length is {longest}, this model's limit, instead of {wanted}."]
 
 
 def _check_forward(config: Config, network: Network, data: TextData, precision: str) -> str | None:
