@@ -83,3 +83,15 @@ def test_other_architectures_export(cli, train, model_folder, kind):
     run = train(f"model.name={model_folder(kind)}", "head=bce")
     assert cli("export", run.path, "--output", "onnx")[0] == 0
     assert bertune.load("onnx").predict(TEXTS) == rounded(bertune.load(run).predict(TEXTS), 4)
+
+
+def test_no_file_beside_an_export_is_lost_even_with_force(cli, trained, toy_files):
+    export = ["export", trained.path, "--output", "onnx"]
+    assert cli(*export)[0] == 0
+    assert cli("predict", "onnx", "--input", toy_files["test"], "--output", "onnx/answers.csv")[0] == 0
+    for options in ([], ["--force"]):
+        status, _, err = cli(*export, *options)
+        assert (status, "answers.csv" in err, Path("onnx/answers.csv").exists()) == (1, True, True)
+    Path("onnx/answers.csv").unlink()
+    Path("onnx/tokenizer.json").write_text("{}")
+    assert (cli(*export)[0], cli(*export, "--force")[0]) == (1, 0)

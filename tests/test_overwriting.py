@@ -13,7 +13,7 @@ import pytest
 
 import bertune
 from bertune import UserError
-from bertune.overwriting import RECORDS, check_replaceable, writing
+from bertune.overwriting import RECORDS, check_replaceable, remove_if_ours, writing
 from bertune.runs import Run
 from bertune.storage import replacing
 from test_resume import interrupted
@@ -197,3 +197,11 @@ def test_a_run_whose_process_is_gone_is_shown_as_killed(train, cli, tmp_path, ca
     assert cli("predict", "runs/dead", "good")[2].count("bertune resume runs/dead") == 1
     assert cli("resume", "runs/dead")[0] == 0
     assert "unfinished" not in cli("predict", "runs/dead", "good")[2]
+
+
+def test_a_model_is_not_deleted_with_an_export_inside_it(tmp_path):
+    for folder in (tmp_path / "model", tmp_path / "model" / "onnx"):
+        with writing(folder) as draft:
+            write(draft / "weights")
+    assert not remove_if_ours(tmp_path / "model")
+    assert remove_if_ours(tmp_path / "model" / "onnx") and remove_if_ours(tmp_path / "model")

@@ -24,7 +24,7 @@ FILE_MANAGER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")  # they appear wh
 def check_replaceable(path: Path, force: bool = False) -> None:
     """Refuse to write at `path` if that would lose somebody's work. Call it before any slow work."""
     if not force and (file := _first_foreign_file(path)):
-        raise UserError(f"{_reason(file)} Move it away, write somewhere else, or add --force to replace it.")
+        raise UserError(f"{_reason(file, path)} Move it away, write somewhere else, or add --force to replace it.")
 
 
 @contextmanager
@@ -44,13 +44,13 @@ def writing_in_training(path: Path) -> Iterator[Path]:
         if file := _first_foreign_file(path):
             names = (path.with_stem(f"{path.stem}-edited-{number}") for number in itertools.count(1))
             kept = path.rename(next(name for name in names if not os.path.lexists(name)))
-            terminal.note(f"{_reason(file)} {path.name} is kept as {kept.name}.")
+            terminal.note(f"{_reason(file, path)} {path.name} is kept as {kept.name}.")
 
 
 def may_replace(path: Path) -> bool:
     """For a write or a deletion that can be skipped. If it must be, the user is told."""
     if file := _first_foreign_file(path):
-        terminal.note(f"{_reason(file)} {path.name} is left as it is.")
+        terminal.note(f"{_reason(file, path)} {path.name} is left as it is.")
     return file is None
 
 
@@ -95,7 +95,7 @@ def _first_foreign_file(path: Path) -> Path | None:
     """A file at or below `path` whose content would be lost with it."""
 
     def is_foreign(file: Path) -> bool:
-        if not _is_regular(file):
+        if not _is_regular(file) or _is_nested(file, path):
             return True
         if file.name in FILE_MANAGER_FILES or (file == path and file.stat().st_size == 0):
             return False
@@ -105,7 +105,14 @@ def _first_foreign_file(path: Path) -> Path | None:
     return next(filter(is_foreign, files_of(path)), None)
 
 
-def _reason(file: Path) -> str:
+def _is_nested(file: Path, path: Path) -> bool:
+    """The folders that bertune writes are flat, so even an export of its own in `model/onnx` is an addition."""
+    return path not in (file, file.parent)
+
+
+def _reason(file: Path, path: Path) -> str:
+    if _is_nested(file, path):
+        return f"{file} has been added to {path}."
     if _recorded_checksums(file):
         return f"{file} has been changed since bertune wrote it."
     return f"{file} exists, and bertune has no record of writing it."

@@ -9,12 +9,12 @@ import numpy as np
 from bertune import terminal
 from bertune.cli.options import read_labelled, refuse_file_options
 from bertune.errors import UserError
-from bertune.inference.export import write_export
+from bertune.inference.export import FILES, write_export
 from bertune.inference.manifest import find_model
 from bertune.inference.predictor import Predictor, load
 from bertune.inference.runtime import OnnxEngine, import_runtime, is_export
 from bertune.inference.verification import check_score, probe
-from bertune.overwriting import check_replaceable, writing
+from bertune.overwriting import FILE_MANAGER_FILES, check_replaceable, writing
 from bertune.records import Record
 from bertune.runs import Run
 
@@ -47,15 +47,21 @@ def command(args: argparse.Namespace) -> None:
             check_score(exported, records, monitor, args.max_loss)
         else:
             terminal.note("There is no validation data beside this model, so the export was not scored.")
+        _check_output(args)  # a file may have been added in the meantime
     terminal.say("Saved", f"{args.output}, {sum(file.stat().st_size for file in output.iterdir()) / 1e6:,.0f} MB")
 
 
 def _check_output(args: argparse.Namespace) -> None:
-    """The whole folder is replaced, so even --force takes only one that is an export."""
+    """The whole folder is replaced, so even --force takes only one that holds an export and nothing else."""
     output = args.output.resolve()
-    in_use = output.is_file() or (output.is_dir() and any(output.iterdir()))
-    if output == Path.cwd() or (in_use and not is_export(output)):
+    held = {entry.name for entry in output.glob("*")} - set(FILE_MANAGER_FILES)
+    if output == Path.cwd() or output.is_file() or (held and not is_export(output)):
         raise UserError(f"{args.output} is in use and is not an export, so it would be lost. Name a new folder.")
+    if added := held - set(FILES):
+        raise UserError(
+            f"{args.output / min(added)} is no part of an export, so it would be lost. "
+            "Move it away, or name a new folder."
+        )
     check_replaceable(output, args.force)
 
 
