@@ -8,6 +8,7 @@ import optuna
 import pytest
 
 from bertune.runs import Run, exclusive
+from test_clusters import slurm
 from test_sweeps import summary, sweep  # noqa: F401
 from toys import toy_rows, write_csv
 
@@ -118,3 +119,21 @@ def test_texts_stay_out_of_a_sweeps_reports(sweep, cli):
     sweep(*settings, "seed=3", folder="open")
     assert "confidential" not in pages("open") and 'id="mistakes"' not in pages("open")
     assert (cli("report", "open/0", "--texts")[0], 'id="mistakes"' in pages("open")) == (0, True)
+
+
+def test_a_trial_on_one_batch_is_not_taken_for_the_job_on_all_of_them(sweep):
+    assert sweep("trainer.limit_train_batches=1")[0] == 0
+    status, out, _ = sweep()
+    assert (status, "Skipped" in out, sorted(row["rank"] for row in summary())) == (0, False, ["1", "2"])
+
+
+@pytest.mark.parametrize("command", [["train", "-m"], ["tune"]])
+@pytest.mark.parametrize(
+    "variables", [slurm(per_node=2), {"TORCHELASTIC_RUN_ID": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}]
+)
+def test_a_sweep_that_is_started_once_for_each_rank_is_refused(sweep, monkeypatch, command, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("bertune.training.fit.fit", lambda *_, **__: pytest.fail("it would wait for the other rank"))
+    status, _, err = sweep(command=command)
+    assert (status, "must be started once" in err, Path("sweep").exists()) == (1, True, False)

@@ -46,6 +46,17 @@ def is_from_submitit(error: Exception) -> bool:
     return any("submitit" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
 
 
-def is_first_process() -> bool:
-    """False in the further copies of a command that torchrun or srun starts, one for each rank."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))
+def is_first_task() -> bool:
+    """Submitit starts a job of several nodes once on each. Only the first of these tasks may write."""
+    return "SUBMITIT_FOLDER" not in os.environ or os.environ.get("SLURM_PROCID", "0") == "0"
+
+
+def check_started_once(num_nodes: int) -> None:
+    """Copies of a sweep would fall out of step as soon as one of them skipped or failed a job."""
+    from bertune.training.cluster import Launcher
+
+    if Launcher.detect() or (num_nodes != 1 and "NODE_RANK" in os.environ):
+        raise UserError(
+            "A sweep or a search must be started once, not once for each rank as torchrun and srun do. Give its jobs "
+            "several devices with trainer.devices, or a sweep's jobs several nodes with hydra/launcher=slurm."
+        )

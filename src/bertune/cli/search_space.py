@@ -69,7 +69,8 @@ class Search:
         """Whether it is the search that left `signature`, perhaps before some of today's settings existed."""
         values, end = json.JSONDecoder().raw_decode(signature)
         then, now = to_config(self.base.values | values), self.base.config()
-        return flatten(asdict(then)) == flatten(asdict(now)) and json.loads(signature[end:]) == self.space
+        same_base = identity(flatten(asdict(then))) == identity(flatten(asdict(now)))
+        return same_base and json.loads(signature[end:]) == self.space
 
     def describe(self) -> str:
         return "; ".join(

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from bertune import terminal
+from bertune.cli.launching import is_first_task
 from bertune.cli.settings import Composed, build_callbacks, to_config
 from bertune.errors import Pruned, UserError, first_line
 from bertune.report.identity import DATA_PATHS, Settings, flatten, identity
@@ -37,7 +38,7 @@ def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, 
     origin = {"name": sweep.name, "key": key, "depth": len(run.path.relative_to(sweep).parts)}
     origin["report_texts"] = composed.values.get("report_texts")  # a job that is refused stores no config
     terminal.say(f"Job {run.path.name}", shlex.join(composed.overrides))
-    if run.exists and "data" not in run.result:  # it was refused before it began
+    if is_first_task() and run.exists and "data" not in run.result:  # it was refused before it began
         (run.path / "result.json").unlink()
     finished = run.exists and run.result["status"] == "finished"
     try:
@@ -64,10 +65,11 @@ def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, 
             _remove_if_empty(run.path)
             raise DataChanged(str(error)) from error
         terminal.error(str(error))
-        with suppress(UserError), exclusive(run.path):  # unless another process is training it
-            run.keep_records()
-            record = run.update if run.exists else run.create
-            record(overrides=composed.overrides, sweep=origin, status="failed", error=first_line(error))
+        if is_first_task():
+            with suppress(UserError), exclusive(run.path):  # unless another process is training it
+                run.keep_records()
+                record = run.update if run.exists else run.create
+                record(overrides=composed.overrides, sweep=origin, status="failed", error=first_line(error))
     terminal.say()
     gc.collect()
     return run

@@ -14,7 +14,7 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from bertune import terminal
-from bertune.cli.launching import Launch, is_first_process
+from bertune.cli.launching import Launch, is_first_task
 from bertune.cli.settings import to_config
 from bertune.cli.sweep import own_jobs
 from bertune.config import Config
@@ -118,7 +118,7 @@ def _score_on_test(config: Config, run: Run) -> UserError | None:
     from bertune.training.fit import score_on_test
 
     try:
-        if is_first_process():  # a job on several nodes starts a copy on each
+        if is_first_task():
             score_on_test(config, run)
     except UserError as error:
         return error

@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 
 from bertune import terminal
 from bertune.cli.hydra_state import command_line
-from bertune.cli.launching import is_first_process, is_from_submitit, launcher_of
+from bertune.cli.launching import check_started_once, is_from_submitit, launcher_of
 from bertune.cli.quoting import quoted, split_overrides
 from bertune.cli.settings import CONF, Composed, build_callbacks, compose, explained
 from bertune.errors import Interrupted, UserError, first_line
@@ -56,7 +56,6 @@ class SweepStart(HydraCallback):
 
 def command(args: argparse.Namespace) -> None:
     sweeps: list[Sweep] = []  # one, if this is a sweep
-    refusals: list[UserError] = []
     force, launching_process = args.force, _this_process()
 
     @hydra.main(str(CONF), "config", version_base="1.3")
@@ -82,13 +81,13 @@ def command(args: argparse.Namespace) -> None:
     def open_sweep(config: DictConfig) -> None:
         from bertune.cli.sweep_end import Sweep
 
+        check_started_once(config.trainer.num_nodes)
         folder = Path(config.hydra.sweep.dir).absolute()
         sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_, force, launcher_of(config))
-        if is_first_process():
-            held.enter_context(sweep.opened())
-            sweep.save_config(config)
-            sweeps.append(sweep)
-            terminal.say("Sweep", Run(folder).short_path)
+        held.enter_context(sweep.opened())
+        sweep.save_config(config)
+        sweeps.append(sweep)
+        terminal.say("Sweep", Run(folder).short_path)
 
     with ExitStack() as held:
         SweepStart.listeners = [open_sweep]
@@ -105,11 +104,10 @@ def command(args: argparse.Namespace) -> None:
                 raise
             logs = Run(sweeps[0].folder / ".submitit").short_path  # the other jobs still count
             terminal.error(f"Submitit failed or lost a job: {first_line(error)} Its logs are in {logs}.")
-            refusals.append(UserError("Repeat the command to resume what is missing."))
+            sweeps[0].finish()
+            raise UserError("Repeat the command to resume what is missing.") from error
         for sweep in sweeps:
             sweep.finish()
-    if refusals:
-        raise refusals[0]
 
 
 def _for_hydra(arguments: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bertune import terminal
+from bertune.cli.launching import check_started_once
 from bertune.cli.search_space import Search
 from bertune.cli.settings import compose
 from bertune.cli.sweep import run_job
@@ -29,6 +30,7 @@ def command(args: argparse.Namespace) -> None:
     optuna = require("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     config = search.base.config()
+    check_started_once(config.trainer.num_nodes)
     sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_, args.force)
 
     with sweep.opened():

@@ -28,7 +28,7 @@ def _leaves(schema: Any, values: dict[str, Any], prefix: str = "") -> Iterator[t
     for field in fields(schema):
         if is_dataclass(field.type):
             yield from _leaves(field.type, values.get(field.name, {}), f"{prefix}{field.name}.")
-        elif field.compare:
+        else:
             value = values.get(field.name, None if field.default is MISSING else field.default)
             yield prefix + field.name, None if value == {} else value
 
@@ -50,7 +50,7 @@ class Settings:
     def agrees_on(self, key: str, other: "Settings") -> bool:
         """Whether the values are equal, or are two forms of one choice: as typed and as stored, or on two machines."""
         ours, theirs = self.values[key], other.values[key]
-        if ours == theirs:
+        if ours == theirs and type(ours) is type(theirs):  # to Lightning, 1 is one batch and 1.0 is all of them
             return True
         if key not in (*PATHS, *LOOKED_UP):
             return False
