@@ -25,7 +25,9 @@ def test_a_wheel_trains_and_predicts_in_an_empty_folder(tmp_path, bert_tiny):
 
     def run(*command):
         env = os.environ | {"PYTHONPATH": str(site)}
-        return subprocess.run(command, cwd=work, env=env, check=True, capture_output=True, text=True).stdout
+        done = subprocess.run(command, cwd=work, env=env, check=True, capture_output=True, text=True)
+        assert "leaked" not in done.stderr
+        return done.stdout
 
     assert run(sys.executable, "-c", "from bertune.cli.settings import CONF; print(CONF)").startswith(str(site))
     run(site / "bin" / "bertune", "train", "model=bert_tiny")

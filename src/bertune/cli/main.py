@@ -17,13 +17,21 @@ def _interrupt(number: int, _: object) -> None:
     raise Interrupted(number)
 
 
+def _skip_final_collection() -> None:
+    """At exit, Python would spend over a second collecting the objects of torch and transformers."""
+    gc.freeze()
+    # Triton, which comes with torch's CUDA build, would report the uncollected objects as pages of "leaks".
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = parse(list(sys.argv[1:] if argv is None else argv))
     sys.path.append(str(Path.cwd()))  # so that a class named on the command line can live beside the data
-    if argv is None:  # the process is ours. Collecting among torch's million lasting objects costs it over a second
-        atexit.register(gc.freeze)
+    if argv is None:  # the process is ours, and not that of a program that called this
+        atexit.register(_skip_final_collection)
         signal.signal(signal.SIGTERM, _interrupt)  # so that half-written files are cleared away, as on Ctrl-C
-        if args.command not in ("train", "tune", "resume"):  # where a cycle may hold tensors
+        # Collecting less often saves time, but in training a reference cycle may hold large tensors.
+        if args.command not in ("train", "tune", "resume"):
             gc.set_threshold(200_000)
     from bertune import terminal
 

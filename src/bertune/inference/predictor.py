@@ -64,6 +64,7 @@ def load(
     else:
         import torch  # an export has no need of it
 
+        from bertune.hardware import set_up
         from bertune.inference.engine import TorchEngine
         from bertune.inference.saved import load_model, load_stock
 
@@ -72,6 +73,7 @@ def load(
                 load_model(found, head) if isinstance(found, Path) else load_stock(found, head)
             )
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        set_up(device)
         engine = TorchEngine(network.to(device), device, precision or manifest.precision)
         encoder = TextEncoder.like(tokenizer, manifest.text)
     if windows:
