@@ -43,6 +43,16 @@ def test_a_local_code_page_is_recognised_and_named(read, encoding):
     assert encoding[-3:].upper() in note
 
 
+@pytest.mark.parametrize("text", ["naïve plot", "½ price ®", "perché è così", "€20 déjà vu", "voilà", "Amélie è bella"])
+def test_a_few_western_letters_are_not_taken_for_another_alphabet(read, text):
+    assert rows(read(f"{CLEAN}{text},pos\n".encode("cp1252")))[-1] == [text, "pos"]
+
+
+def test_one_bad_row_does_not_garble_a_file_of_utf8(read):
+    with pytest.raises(UserError, match="row 9 is not valid UTF-8"):
+        read((CLEAN + "très bon,pos\n" * 3).encode() + "café,pos\n".encode("cp1252"))
+
+
 def test_one_foreign_row_decides_the_encoding(read):
     text = "Доставка была очень быстрой"
     assert rows(read(f"{CLEAN}{BODY * 50}{text},pos\n".encode("cp1251")))[-1] == [text, "pos"]
@@ -70,19 +80,38 @@ def test_cells_keep_their_line_ends(read, tmp_path):
     assert rows(read_table(book, FileOptions())) == expected[:1]
 
 
+GUARDED = ["'@ann hello", "'- a list", "''=x", "'tis fine"]
+
+
+@pytest.mark.parametrize("name", ["prediction", "old_prediction"])
+def test_formula_guards_are_removed_from_an_edited_copy_of_predictions(read, name):
+    table = read(f"text;{name};checked by\n" + "".join(f"{text};pos;me\n" for text in [*GUARDED, "@bo added"]))
+    assert table.cells["text"].to_pylist() == ["@ann hello", "- a list", "'=x", "'tis fine", "@bo added"]
+    assert "removed from 3 cells" in table.notes[0]
+
+
 @pytest.mark.parametrize(
-    ("texts", "restored"),
-    [
-        (["'@ann hello", "'- a list", "''=x", "'tis fine"], ["@ann hello", "- a list", "'=x", "'tis fine"]),
-        (["'@home' is a shop", "@ann hello"], None),  # whatever guards one formula guards them all
-        (["'@ann hello'", "'all are quoted'", "'so is this'"], None),
-        (["'-5", "'tis fine"], None),
-    ],
+    ("name", "texts", "noted"),
+    [("label", GUARDED, True), ("label", ["'-5", "'tis"], False), ("prediction", ["'@home' shop", "@ann hi"], False)],
 )
-def test_apostrophes_are_removed_only_where_they_guard_formulas(read, texts, restored):
-    table = read(as_csv([["text", "label"], *([text, "pos"] for text in texts)]))
-    assert table.cells["text"].to_pylist() == (restored or texts)
-    assert ["3 cells" in note for note in table.notes] == ([True] if restored else [])
+def test_apostrophes_in_other_programs_files_are_text(read, name, texts, noted):
+    table = read(as_csv([["text", name], *([text, "pos"] for text in texts)]))
+    assert table.cells["text"].to_pylist() == texts
+    assert ["kept in 3 cells" in note for note in table.notes] == ([True] if noted else [])
+
+
+@pytest.mark.parametrize("copies", [1, 6000])
+def test_a_quoted_cell_may_hold_tabs_and_line_breaks(read, copies):
+    table = read(f'text,label\n{BODY * copies}"one,two\nthree",pos\n'.replace(",", "\t"), "a.tsv")
+    assert rows(table) == [*ROWS * copies, ["one\ttwo\nthree", "pos"]]
+    assert "read as one row" in table.notes[0]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_quotes_that_pair_up_but_are_read_as_text_are_named(read, delimiter):
+    table = read(f'{CLEAN}"one,neg\nthree",pos\n'.replace(",", delimiter))
+    assert rows(table)[4:] == [['"one', "neg"], ['three"', "pos"]]
+    assert "Lines 6 to 7 were read as a row each" in table.notes[0]
 
 
 def test_a_legend_is_not_taken_for_the_data(tmp_path):

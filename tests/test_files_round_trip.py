@@ -9,7 +9,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bertune.config import FileOptions
@@ -80,8 +80,6 @@ def check(path, rows, place):
 @given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]), st.sampled_from(",;\t|"))
 def test_delimited(folder, data, encoding, delimiter):
     header, rows, place = data.draw(tables(WORDS + BREAKS + ([] if encoding == "cp1252" else BEYOND_CP1252)))
-    # Each line of such a cell may look like a row with a lone quote, which in TSV is the commoner reading.
-    assume(not (delimiter == "\t" and any("\t" in row[place] and "\n" in row[place] for row in rows)))
     quoting, text = data.draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])), io.StringIO()
     writer = csv.writer(
         text, delimiter=delimiter, quoting=quoting, lineterminator=data.draw(st.sampled_from(["\n", "\r\n"]))

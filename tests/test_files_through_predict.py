@@ -18,7 +18,7 @@ from openpyxl.utils.escape import unescape
 from bertune.config import FileOptions
 from bertune.data.files import read_table
 from bertune.errors import UserError
-from bertune.records import write_records
+from bertune.records import write_as
 from bertune.tasks import Regression
 from toys import json_lines, toy_rows, write_csv, write_json_lines
 
@@ -75,11 +75,14 @@ def tables(draw, suffix):
     return ["text", *names], rows
 
 
+def write_records(records, path):
+    write_as(path.suffix, records, path)
+
+
 def save(path, names, rows):
     records = [dict(zip(names, row, strict=True)) for row in rows]
     if path.suffix == ".csv":
-        # A bare formula shows that this file's apostrophes are text, and quotes on every cell that none is a lone one.
-        rows.append(("=1+1", *[None] * (len(names) - 1)))
+        # Quotes on every cell show that none is a lone one.
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, quoting=csv.QUOTE_ALL).writerows([names, *rows])
     elif path.suffix == ".parquet":

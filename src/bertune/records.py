@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 from bertune.errors import UserError, counted, first_line
 from bertune.formulas import needs_guard
 from bertune.spreadsheet import write_workbook
-from bertune.storage import replacing
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -80,12 +79,6 @@ def _write_parquet(records: Iterable[Record], path: Path, schema: "pa.Schema | N
 def check_output(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES or path.is_dir():
         raise UserError(f"Cannot write {path}: the output must be a {' or '.join(SUFFIXES)} file.")
-
-
-def write_records(records: Iterable[Record], path: Path) -> None:
-    """The file appears only when it is whole."""
-    with replacing(path) as draft:
-        write_as(path.suffix.lower(), records, draft)
 
 
 def write_as(suffix: str, records: Iterable[Record], path: Path, schema: "pa.Schema | None" = None) -> list[str]:

@@ -15,6 +15,8 @@ from bertune.errors import UserError
 
 BOM = "\ufeff"
 SAMPLE_BYTES = 200_000
+LOW_CONFIDENCE = 0.1  # chardet stays below this when it has only a word or two to go by
+WESTERN_ODDS = 2.5  # then another code page must fit this many times better than Windows-1252
 _CERTAIN = {"utf-8", "utf-8-sig", "utf-16", "utf-32"}  # valid UTF-8 is no accident, and the others start with a BOM
 _REMEDY = f"Save it as UTF-8, or set {setting('encoding')} to its encoding, such as cp1252 or utf-16-le."
 
@@ -39,17 +41,7 @@ class TextFile:
     @classmethod
     def _detected(cls, origin: str, path: Path) -> "TextFile":
         sample = _sample(origin, path)
-        # Offered the DOS, Mac and ISO code pages too, chardet picks one of them for some English files from Windows.
-        encoding = chardet.detect(
-            sample,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
-            exclude_encodings=["euc_kr", "tis-620"],  # Windows' code pages extend them
-            max_bytes=SAMPLE_BYTES,
-            compat_names=False,
-            no_match_encoding=None,
-        )["encoding"]
-        if encoding is None or encoding == "ascii":  # what is not valid UTF-8 is then refused by its row
-            encoding = "utf-8"
+        encoding = _guess_encoding(sample)
         if encoding in _CERTAIN:
             return cls(origin, path, encoding)
         excerpt = re.search(r".{0,20}[^\x00-\x7f].{0,20}", sample.decode(encoding, "replace"))
@@ -90,6 +82,29 @@ class TextFile:
                 if isinstance(error, UnicodeDecodeError):  # decoding runs ahead of the lines given out
                     number += error.object[: error.start].count(b"\n")
                 raise UserError(f"{self.origin}, row {number} is not valid {self.encoding_name}. {_REMEDY}") from error
+
+
+def _guess_encoding(sample: bytes) -> str:
+    """UTF-8 if no other encoding fits. A row that is not valid UTF-8 is then refused by its number."""
+    valid = [line.decode(errors="ignore").encode() == line for line in sample.splitlines() if not line.isascii()]
+    if b"\0" not in sample and sum(valid) >= len(valid) / 2:  # a few bad rows must not garble all the others
+        return "utf-8"
+    # Offered the DOS, Mac and ISO code pages too, chardet picks one of them for some English files from Windows.
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["euc_kr", "tis-620"],  # Windows' code pages extend them
+        max_bytes=SAMPLE_BYTES,
+        compat_names=False,
+        no_match_encoding=None,
+    )
+    confidences = {guess["encoding"]: guess["confidence"] for guess in guesses}
+    best = guesses[0]["encoding"]
+    # A lone "naïve" fits several code pages about equally badly, and Windows-1252 is by far the commonest.
+    if confidences[best] < min(LOW_CONFIDENCE, WESTERN_ODDS * confidences.get("cp1252", 0)):
+        return "cp1252"
+    return "utf-8" if best is None or best == "ascii" else best
 
 
 def _display_name(encoding: str) -> str:

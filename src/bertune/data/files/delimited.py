@@ -1,5 +1,6 @@
 """CSV, TSV and their kin, down to one text a line."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from bertune.config import FileOptions
 from bertune.data.files.clues import is_sentence, is_usual_name
 from bertune.data.files.decoding import TextFile
-from bertune.data.files.dialect import NO_DELIMITER, Dialect, learn_dialect, records
+from bertune.data.files.dialect import NO_DELIMITER, Dialect, QuoteGuess, learn_dialect, records
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, is_prediction_header, profiles, usual_width
 from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Row, Table, setting
@@ -20,6 +21,8 @@ SPELLINGS = DELIMITERS | {"\\t": "\t", "space": " ", "none": NO_DELIMITER}
 BY_SUFFIX = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _NAMES = {delimiter: name for name, delimiter in DELIMITERS.items()} | {NO_DELIMITER: "none"}
 _WRITTEN = Dialect(",", well_formed=True)  # by `predict`
+_ANSWER_COLUMN = re.compile("prediction|probabilities")  # marks a file from `predict`, even an edited one
+_GUARD = "the leading apostrophe that keeps a spreadsheet from running a text as a formula"
 
 
 class _Fit(NamedTuple):
@@ -37,20 +40,21 @@ def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
     dialect = _find_dialect(origin, head, suffix, options)
     name = _NAMES.get(dialect.delimiter, repr(dialect.delimiter))
     form = f"{'one column' if dialect.delimiter == NO_DELIMITER else f'{name}-separated'}, {file.encoding_name}"
+    guesses: list[QuoteGuess] = []
     starts: Counter[str] = Counter()
+    rows = _counting_formulas(records(origin, file.raw_lines(MAX_ROW), dialect, guesses), starts)
+    table = read_grid(origin, rows, options, form, even=True)
+    notes = _quote_notes(origin, guesses)
 
-    def rows() -> Iterator[Row]:
-        return records(origin, file.raw_lines(MAX_ROW), dialect)
-
-    table, notes = read_grid(origin, _counting_starts(rows(), starts), options, form, even=True), []
-    # In a file with guards no formula is bare. In other files, an apostrophe is likelier to be part of the text.
-    guarded = dialect.well_formed or (dialect.quotes and not starts["formula"] and starts["guard"] > starts["quote"])
-    if guarded and starts["guard"]:
-        restored = ((number, list(map(unguard, cells))) for number, cells in rows())
+    if starts["guarded"] > starts["bare"] and any(map(_ANSWER_COLUMN.search, table.cells.column_names)):
+        rows = records(origin, file.raw_lines(MAX_ROW), dialect)
+        restored = ((number, list(map(unguard, cells))) for number, cells in rows)
         table = read_grid(origin, restored, options, form, even=True)
+        notes.append(f"{origin}: removed from {counted(starts['guarded'], 'cell')} {_GUARD}.")
+    elif starts["guarded"] and not starts["bare"]:
         notes.append(
-            f"{origin}: removed from {counted(starts['guard'], 'cell')} the leading apostrophe "
-            "that keeps a spreadsheet from running a text as a formula."
+            f"{origin}: kept in {counted(starts['guarded'], 'cell')} what may be {_GUARD}. "
+            "If bertune wrote the file, keep a column with 'prediction' in its name, and they are removed."
         )
     guessed = options.delimiter is None and suffix not in BY_SUFFIX and not table.headed
     if guessed and dialect.delimiter in ",;" and _is_spaced(head, dialect.delimiter):
@@ -61,17 +65,26 @@ def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
     return replace(table, delimiter=name, notes=(*table.notes, *notes))
 
 
-def _counting_starts(rows: Iterator[Row], starts: Counter[str]) -> Iterator[Row]:
-    """Count the cells that start with a formula guard, with another apostrophe, and as a formula does."""
+def _counting_formulas(rows: Iterator[Row], starts: Counter[str]) -> Iterator[Row]:
+    """Count the cells that start as a formula does: "guarded" by an apostrophe, or "bare"."""
     for row in rows:
         for cell in row[1]:
-            if cell[:1].isalnum():
-                continue
-            if cell.startswith("'"):
-                starts["guard" if needs_guard(cell) else "quote"] += 1
-            elif needs_guard(cell):
-                starts["formula"] += 1
+            if not cell[:1].isalnum() and needs_guard(cell):
+                starts["guarded" if cell.startswith("'") else "bare"] += 1
         yield row
+
+
+def _quote_notes(origin: str, guesses: Sequence[QuoteGuess]) -> list[str]:
+    readings = {
+        True: "one row, with tabs and line breaks inside a quoted cell",
+        False: "a row each, with the quotes as part of their texts",
+    }
+    return [
+        f"{origin}: quotes can be read in two ways in {counted(len(places), 'place')}. "
+        f"Lines {places[0][0]} to {places[0][-1]} were read as {reading}. If that is wrong, save the table as xlsx."
+        for one_row, reading in readings.items()
+        if (places := [guess.numbers for guess in guesses if guess.one_row == one_row])
+    ]
 
 
 def _find_dialect(origin: str, head: Sequence[str], suffix: str, options: FileOptions) -> Dialect:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import mode
+from typing import NamedTuple
 
 from bertune.data.files.clues import fold, is_number
 from bertune.data.files.decoding import BOM
@@ -21,8 +22,8 @@ class Dialect:
     # What the lines without quotes look like: their usual number of cells, and those cells by position.
     width: int = 0
     familiar: frozenset[tuple[int, str]] = frozenset()
-    well_formed: bool = False  # whether a program is known to have written it, so that no paired quotes are lone ones
-    wary: bool = True  # whether the right number of cells is too little to call a line a row
+    well_formed: bool = False  # `predict` wrote the file, so it has no lone quotes
+    rare_delimiter: bool = False  # cells are not expected to hold the delimiter, as in most TSV files
 
     def split(self, line: str) -> list[str]:
         if not (line := line.rstrip("\r\n")):
@@ -34,18 +35,25 @@ class Dialect:
 
     def are_rows(self, lines: Sequence[str], parsed: int) -> bool:
         """Whether lines that quotes make into `parsed` cells are each a row, and the quotes lone ones."""
-        if self.well_formed or (self.wary and len(lines) == 1):
+        if self.well_formed or (len(lines) == 1 and not self.rare_delimiter):
             return False
         rows = [self.split(line) for line in lines if line.strip()]
         widths = {len(row) for row in rows}
         if len(widths) > 1 or len(rows[0]) < max(parsed, 2):
             return False
-        if not self.wary:
-            return len(rows) > 1 or parsed < len(rows[0]) == self.width
+        if len(rows) == 1:
+            return parsed < len(rows[0]) == self.width
         return any(
             all((place, _kind(cell)) in self.familiar for cell in column)
             for place, column in enumerate(zip(*rows, strict=True))
         )
+
+
+class QuoteGuess(NamedTuple):
+    """Lines that could be one row with a quoted cell, or a row each with lone quotes at either end."""
+
+    numbers: range
+    one_row: bool  # how they were read
 
 
 def _kind(cell: str) -> str:
@@ -63,9 +71,12 @@ def learn_dialect(origin: str, head: Sequence[str], delimiter: str) -> Dialect:
         return dialect
 
     # Texts seldom hold tabs, so many programs write TSV with no quoting at all.
-    unquoted, bare = replace(dialect, wary=False), False
-    for number, cells in records(origin, head, unquoted):
+    unquoted, bare = replace(dialect, rare_delimiter=True), False
+    guesses: list[QuoteGuess] = []
+    for number, cells in records(origin, head, unquoted, guesses):
         line = head[number - 1].lstrip(BOM)
+        if guesses and number in guesses[-1].numbers:
+            continue  # no evidence either way
         if cells == dialect.split(line):
             bare |= '"' in line
         elif '""' in line or any(mark in cell for cell in cells for mark in "\t\r\n"):
@@ -73,8 +84,13 @@ def learn_dialect(origin: str, head: Sequence[str], delimiter: str) -> Dialect:
     return replace(unquoted, quotes=not bare)
 
 
-def records(origin: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
-    """Each row, with the line on which it starts. Where quotes do not pair up, they are text."""
+def records(
+    origin: str, lines: Iterable[str], dialect: Dialect, guesses: list[QuoteGuess] | None = None
+) -> Iterator[Row]:
+    """Each row, with the line on which it starts. Where quotes do not pair up, they are text.
+
+    Where they could be read either way, the reading is added to `guesses`.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     source = iter(lines)
     returned: deque[str] = deque()  # read in search of a closing quote, and to be read again
@@ -97,9 +113,13 @@ def records(origin: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row
         if not dialect.well_formed:
             line = line.lstrip(BOM)  # joined files have one in the middle too
         taken = [line]
-        if not dialect.quotes or '"' not in line:
-            cells = dialect.split(line)
-        elif (parsed := _unquote(onward(taken), dialect)) and not dialect.are_rows(taken, len(parsed)):
+        parsed = _unquote(onward(taken), dialect) if dialect.quotes and '"' in line else None
+        quoted = bool(parsed and not dialect.are_rows(taken, len(parsed)))
+        if parsed and len(taken) > 1 and guesses is not None:
+            holds_tabs = dialect.delimiter == "\t" and all("\t" in one for one in taken if one.strip())
+            if not quoted or holds_tabs:
+                guesses.append(QuoteGuess(range(number, number + len(taken)), quoted))
+        if parsed and quoted:
             cells = parsed
         else:
             returned.extendleft(reversed(taken[1:]))

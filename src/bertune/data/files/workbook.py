@@ -17,7 +17,7 @@ from bertune.config import FileOptions
 from bertune.data.files.clues import fold, is_usual_name
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, given_names
-from bertune.data.files.table import HEAD_ROWS, MAX_WORKBOOK, Row, Table, check_size
+from bertune.data.files.table import HEAD_ROWS, MAX_WORKBOOK, Row, Table, check_size, setting
 from bertune.errors import UserError, counted, first_line
 from bertune.spreadsheet import Formatted
 
@@ -101,7 +101,7 @@ def _choose_sheet(origin: str, book: openpyxl.Workbook, options: FileOptions) ->
     if len(rivals) > 1:
         raise UserError(
             f"{origin} may have its data on any of the sheets {', '.join(map(repr, rivals))}. "
-            "Hide the others, or save the one you want as a file of its own."
+            f"Name its text column with {setting('text')}, hide the other sheets, or save it as a file of its own."
         )
     others = ", ".join(repr(title) for title in evidence if title != best)
     return book[best], [f"{origin}: read only the sheet {best!r}, and not {others}."] if others else []
