@@ -49,6 +49,8 @@ def test_a_list_reads_back_however_python_prints_it(items):
     [
         ("[science fiction, children's books]", ["science fiction", "children's books"]),
         ('{drama,"film noir"}', ["drama", "film noir"]),
+        ("[rock 'n' roll, jazz]", ["rock 'n' roll", "jazz"]),
+        ("[nan 'a b']", [None, "a b"]),
         ('c("drama")', ["drama"]),
         ("set()", []),
         ("[ 3 10\n  0]", [3, 10, 0]),
@@ -93,11 +95,26 @@ def test_hashtags_and_a_review_that_says_average_are_data(column):
 
 
 @pytest.mark.parametrize(
+    "names", [["#U.S.", "#1/2", "other"], ["#NV", "#WOW!", "#CA", "####"], ["10²", "102", "C#", "C"]]
+)
+def test_labels_that_only_resemble_errors_or_each_other_are_kept(column, names):
+    labels, _, (note,) = load(column([*names * 3, "#N/A"]), "classification")
+    assert labels == names * 3 and "left out 1 with a spreadsheet error" in note
+
+
+def test_a_footer_must_sum_up_its_column(column):
+    scores = [1.5, 8.5, 2.25, 7.75]
+    assert load(column(scores, ("total", 6.1), ("mean", 2.437)), "regression")[::2] == ([*scores, 6.1, 2.437], [])
+    assert load(column(scores, ("Mean", 5), ("Max", 8.5)), "regression")[0] == scores
+
+
+@pytest.mark.parametrize(
     ("task", "cells", "note"),
     [
         ("classification", ["a", "b"] * 9 + ["c", ""], "only one row has the label 'c'"),
         ("classification", [0, 1, "NA"] * 3, "'NA' is read as a class (3 rows)"),
         ("multilabel", ["a|b", "a", "b"] + [""] * 9, "9 of 12 label cells are blank"),
+        ("multilabel", ["perl regex", "java regex", "java swing"] * 3, "no row has more than one label"),
         ("regression", [1, 2, 3, 4] * 9 + [-999], "except for -999 (row 38)"),
     ],
 )
@@ -132,6 +149,12 @@ def test_a_name_may_hold_a_comma_or_a_slash(column):
     cells = ["food, drink"] * 20 + ["food, drink|AC/DC", "AC/DC", "food"]
     _, task, notes = load(column(cells), "multilabel")
     assert (task.labels, notes) == (["AC/DC", "food", "food, drink"], [])
+
+
+@pytest.mark.parametrize("name", ["pop rock", "pop/rock", "pop & rock"])
+def test_a_name_may_be_made_of_other_names(column, name):
+    _, task, notes = load(column(["pop", "rock|jazz", "rock", name] * 3), "multilabel")
+    assert (set(task.labels), notes) == ({"pop", "rock", "jazz", name}, [])
 
 
 @pytest.mark.parametrize(("yes", "no"), [("Y", "N"), ("✔️", ""), ("✓", "x"), ("WAHR", "FALSCH"), ("x", "-")])
@@ -169,6 +192,10 @@ def test_three_decimals_are_decimals_unless_training_says_otherwise(column):
     assert load(test, "regression")[::2] == ([3.8, 1, 4.25], [])
     train = column(["800,50", "2.000", "5.100"])
     assert load(train, "regression", f"data.validation={test}")[0] == [3800, 1000, 4250]
+
+
+def test_a_small_first_label_does_not_turn_decimals_into_thousands(column):
+    assert load(column(["1.250", "980.125", "875.500", "990.375"]), "regression")[0] == [1.25, 980.125, 875.5, 990.375]
 
 
 def test_a_point_that_is_taken_for_a_decimal_one_among_semicolons_is_named(tmp_path):
@@ -234,6 +261,13 @@ def test_offsets_that_are_counted_another_way_are_converted(tmp_path, text, leng
     labels, _, (note,) = load(file, "tagging")
     assert [one["text"] for (one,) in labels] == ["Maria"] * 4
     assert "moved 4 spans" in note and cause in note
+
+
+def test_a_few_spans_inside_words_do_not_move_the_others(tmp_path):
+    rows = [{"text": "我昨天在北京见到了他的朋友们", "spans": [[4, 6, "LOC"]]}] * 20
+    rows += [{"text": "他买了iPhone13很开心", "spans": [[3, 9, "ITEM"]]}] * 3
+    labels = load(write_json_lines(tmp_path / "rows.jsonl", rows), "tagging")[0]
+    assert [one["text"] for (one,) in labels] == ["北京"] * 20 + ["iPhone"] * 3
 
 
 def test_spans_that_miss_their_words_are_refused(tmp_path):

@@ -16,8 +16,10 @@ _FULL_STOP = re.compile(r"(?<=\w)\.$")
 _INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"  # these come along when text is pasted
 # The quotes and dashes that autocorrect puts in place of typed ones.
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----", _INVISIBLE)
-# #N/A, #REF!, #DIV/0!, #NAME? and their translations; LibreOffice's Err:502; a column too narrow for its number.
-_SPREADSHEET_ERROR = re.compile(r"#(?:[¡¿]?[\w/. ]{2,24}[!?]|\w[/.]\w\.?|NV|YOK|GETTING_DATA|#{3,})|ERR:\d{3}")
+_WIDE_OR_NARROW = re.compile("[\uff00-\uffef]+")  # letters as East Asian keyboards type them
+_ENGLISH_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
+# Those and their translations; LibreOffice's Err:502; a column too narrow for its number.
+_SPREADSHEET_ERROR = re.compile(r"#(?:[¡¿]?[\w/. ]{2,24}[!?]|[^\W\d]/[^\W\d]|NV|YOK|GETTING_DATA|#{3,})|ERR:\d{3}")
 _MISSING_WORDS = {"na", "n/a", "nan", "null", "<na>", "\\n"}  # as R, pandas and databases write a missing value
 
 
@@ -38,9 +40,10 @@ def label_key(label: object) -> str:
     """The normal form of a label. Two spellings name the same class exactly if their keys are equal.
 
     It ignores case, spacing, invisible characters, the style of quotes and dashes, a full stop at the end, and how
-    Unicode composes letters.
+    Unicode composes letters and how wide it makes them. NFKC alone would go too far, and make "102" of "10²".
     """
-    plain = unicodedata.normalize("NFKC", tidy(label)).translate(_AS_TYPED)
+    plain = _WIDE_OR_NARROW.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), tidy(label))
+    plain = unicodedata.normalize("NFC", plain.translate(_AS_TYPED))
     return tidy(_FULL_STOP.sub("", plain)).casefold()
 
 
@@ -49,6 +52,15 @@ def is_spreadsheet_error(cell: object) -> bool:
         return False
     cell = cell.strip().replace("Err:", "ERR:")
     return _SPREADSHEET_ERROR.fullmatch(cell) is not None and cell == cell.upper()
+
+
+def find_spreadsheet_errors(cells: Sequence[object]) -> list[int]:
+    """Their places in a column. Among hashtags, "#WOW!" is one more hashtag and not a translation of "#REF!"."""
+    values = {cell for cell in cells if isinstance(cell, str)}
+    errors = set(filter(is_spreadsheet_error, values))
+    if any(value.startswith("#") for value in values - errors):
+        errors &= _ENGLISH_ERRORS
+    return [place for place, cell in enumerate(cells) if isinstance(cell, str) and cell in errors]
 
 
 def count_classes(labels: Iterable[str]) -> dict[str, int]:

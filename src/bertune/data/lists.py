@@ -11,7 +11,8 @@ from typing import Any
 _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _CALL = r"(?:np\.\w+|array|list|set|frozenset|tensor|c|character)\("  # as in array([1, 2]), np.str_('a') or c("a")
 _LIST = re.compile(rf"""\[.*\]|\{{.*\}}|{_CALL}.*\)|\(\s*(?:(?:["'(\[{{]|\d+\s*,|{_CALL}).*)?\)""", re.DOTALL)
-_NESTED_OR_QUOTED = re.compile(rf"""(?:^|[,\s])\s*(?:u?["']|[\[{{]|{_CALL})|^\s*\(|[\]}}]""")
+# An item that starts with a quote or a bracket. The quotes in [rock 'n' roll] start none.
+_NESTED_OR_QUOTED = re.compile(rf"""(?:^|,|\b(?:nan|None|\d+)\s)\s*(?:u?["']|[\[{{]|{_CALL})|^\s*\(|[\]}}]""")
 _TOKEN = re.compile(
     rf"""(?P<setting>dtype=(?:{_QUOTED}|[\w.]+)|shape=\([\d, ]*\))
     |u?(?P<quoted>{_QUOTED})

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
 
@@ -14,6 +15,7 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ", '\u2019"), ",": _pattern(",", ". '\u2019")}  # by decimal mark
+_THREE_DIGITS = re.compile(r"[.,]\d{3}(?!\d)")  # after a mark, which every ambiguous number has
 _NOT_DIGITS = re.compile(r"[., '\u2019]")
 
 
@@ -48,12 +50,15 @@ class NumberFormat:
 
         `semicolons` is whether they separate the file's cells, as is usual where numbers have a decimal comma.
         """
-        ambiguous: list[str] = []
+        cells = dict.fromkeys(cells)
+        if not any(isinstance(cell, str) and _THREE_DIGITS.search(cell) for cell in cells):
+            return cls(None)
+        ambiguous: dict[str, dict[str, float]] = {}
         evidence: dict[str, str] = {}  # for each decimal mark, a cell that allows no other
         largest = 0.0
-        for cell in dict.fromkeys(cells):
+        for cell in cells:
             if is_ambiguous(values := readings(cell)):
-                ambiguous.append(str(cell))
+                ambiguous[str(cell)] = values
             elif values:
                 largest = max(largest, *map(abs, values.values()))
                 if len(values) == 1:
@@ -61,8 +66,9 @@ class NumberFormat:
         if not ambiguous:
             return cls(None)
 
-        example = next((cell for cell in ambiguous if "," in cell), ambiguous[0])
-        values = readings(example)
+        example = next((cell for cell in ambiguous if "," in cell), next(iter(ambiguous)))
+        values = ambiguous[example]
+        sizes = {mark: fmean(abs(one[mark]) for one in ambiguous.values()) for mark in _PATTERNS}
         as_thousands = max(values, key=lambda mark: abs(values[mark]))
         if len(evidence) == 1:
             ((decimal, cell),) = evidence.items()
@@ -71,7 +77,7 @@ class NumberFormat:
                 return cls(None)
         elif evidence or "," in example or largest >= 10:  # as in a column of 950 and 1.200
             return cls(None)
-        elif abs(values[","] - typical) < abs(values["."] - typical):
+        elif abs(sizes[","] - abs(typical)) < abs(sizes["."] - abs(typical)):
             decimal, reason = ",", f"since the training labels average {typical:,.0f}"
         elif semicolons:
             advice = f"If it means {values[',']:g}, save the column without thousands separators."

@@ -14,7 +14,7 @@ from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
 from bertune.data.files import Column, Columns, Table, iter_batches
 from bertune.data.files.flags import FLAG_COLUMNS
-from bertune.data.labels import MAX_CLASSES, is_spreadsheet_error, listed
+from bertune.data.labels import MAX_CLASSES, find_spreadsheet_errors, listed
 from bertune.data.totals import find_totals
 from bertune.data.words import Words
 from bertune.errors import UserError
@@ -110,7 +110,7 @@ class Rows:
         """Leave out the rows where `cells`, a column of labels, holds a spreadsheet's error or the column's total."""
         assert self.labels is not None
         found = {
-            "spreadsheet_error": [place for place, cell in enumerate(cells) if is_spreadsheet_error(cell)],
+            "spreadsheet_error": find_spreadsheet_errors(cells),
             "totals": find_totals(self.texts.column(0), cells),
         }
         labels, not_labels = self.labels.copy(), dict(self.not_labels)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from statistics import fmean
 
 import pyarrow as pa
 
@@ -20,18 +21,34 @@ _CAPTION = re.compile(
 
 
 def find_totals(texts: pa.ChunkedArray, labels: Sequence[object]) -> list[int]:
-    """The places of the last rows whose text is a caption such as "Total", and whose label a number of their own.
+    """The places of the last rows, if their texts are captions such as "Total" and their labels sum up the others.
 
-    "Average" could be a review too. Then its rating is one that other rows have, and it is kept.
+    "Average" could be a review too, and "total" a word in a lexicon. So a footer must hold a number that is not a
+    plausible label: one outside the others' range, or their mean, which no other row has.
     """
     start = max(len(labels) - MOST_ROWS, 1)
-    footer = []
+    footer: dict[int, float] = {}
     for place, text in reversed(list(enumerate(texts.slice(start).to_pylist(), start))):
         if _CAPTION.fullmatch(label_key(text)):
-            footer.append(place)
+            if (number := _number(labels[place])) is not None:
+                footer[place] = number
         elif label_key(text) and label_key(labels[place]):  # the last row of data
             break
-    if not (numeric := [place for place in footer if readings(label_key(labels[place]))]):
+    if not footer:
         return []
-    above = set(map(label_key, set(map(str, labels[: footer[-1]]))))
-    return sorted(place for place in numeric if label_key(labels[place]) not in above)
+    above = [number for number in map(_number, labels[: min(footer)]) if number is not None]
+    new = [place for place, number in footer.items() if number not in above]
+    if not any(_sums_up(footer[place], above) for place in new):
+        return []
+    return sorted(place for place in footer if place >= min(new))
+
+
+def _number(label: object) -> float | None:
+    return next(iter(readings(label_key(label)).values()), None)
+
+
+def _sums_up(value: float, above: Sequence[float]) -> bool:
+    if not above or not min(above) <= value <= max(above):
+        return True
+    decimals = len(repr(value).partition(".")[2].rstrip("0"))
+    return any(abs(total - value) <= 0.5 * 10**-decimals for total in (fmean(above), sum(above)))

@@ -23,9 +23,12 @@ def find_separators(cells: Iterable[str | list]) -> str:
         if not (count := sum(times for piece, times in pieces.items() if mark in piece)):
             continue
         usual = mark in SEPARATORS
-        outnumbers = usual and count >= 10 * cells_split  # then what was found so far was a slip of the hand
-        if (usual and not found) or _joins_labels(mark, pieces, outnumbers):
-            found, cells_split, whole, pieces = found + mark, cells_split + count, pieces, Counter()
+        outnumbers = count >= 10 * cells_split  # then any separator found so far was a slip of the hand
+        # A file that separates with | means "C/C++" and "pop rock" as names, even beside "C" and "pop".
+        if (usual and not found) or ((usual or outnumbers) and _joins_labels(mark, pieces, usual and outnumbers)):
+            found += mark
+            cells_split += count
+            whole, pieces = pieces, Counter()
             for piece, times in whole.items():
                 pieces.update(dict.fromkeys(filter(None, map(str.strip, piece.split(mark))), times))
     return found

@@ -20,7 +20,7 @@ from bertune.errors import UserError
 from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.facts import Facts, IndexSets
-from bertune.tasks.label_sets import SEPARATORS, find_separators, separator_notes, split_cell
+from bertune.tasks.label_sets import RARE_SEPARATORS, SEPARATORS, find_separators, separator_notes, split_cell
 from bertune.tasks.maths import beats_chance, f1, log, logit, pooled
 from bertune.tasks.outcomes import Outcomes
 from bertune.tasks.probabilities import Probabilities, as_array
@@ -121,6 +121,12 @@ class Multilabel(Task):
         cells = self._split_cells(rows)
         notes = class_notes(list(chain.from_iterable(cells)), self.labels, origin, declared)
         return notes + separator_notes(rows, cells) + _blank_notes(rows)
+
+    def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
+        joined = [name for name in self.labels if any(mark in name for mark in RARE_SEPARATORS)]
+        if not joined or any(len(row) > 1 for row in labels):
+            return []
+        return [f"{origin}: no row has more than one label. If {joined[0]!r} is several, put | between them."]
 
     def blueprint(self) -> Blueprint:
         return Blueprint("SequenceClassification", "multilabel", len(self.labels), {"shares": self.shares})

@@ -36,6 +36,9 @@ class Span(NamedTuple):
     def holds_its_text(self, text: str) -> bool:
         return self.text is None or self.text.split() == text[self.start : self.end].split()
 
+    def fits(self, text: str) -> bool:
+        return not self.loose_ends(text) and self.holds_its_text(text)
+
     def loose_ends(self, text: str) -> int:
         """How many of its two ends are not the edge of a word."""
         if not 0 <= self.start < self.end <= len(text):
@@ -53,6 +56,8 @@ class Counting(NamedTuple):
     end_shift: int = 0
 
     def convert(self, text: str, spans: Sequence[Span]) -> list[Span]:
+        if self is AS_GIVEN:
+            return list(spans)
         offsets = np.array([(span.start + self.start_shift, span.end + self.end_shift) for span in spans], int)
         if self.widths and spans:
             counted = np.cumsum([0, *self.widths(text)])
@@ -83,12 +88,19 @@ OTHER_COUNTINGS = (
 
 def choose_counting(rows: Sequence[tuple[str, list[Span]]]) -> Counting:
     """`AS_GIVEN`, unless spans fail to fit their texts, and one other way of counting makes nearly all of them fit."""
-
-    def misfits(counting: Counting) -> int:
-        spans = ((text, span) for text, given in rows for span in counting.convert(text, given))
-        return sum(bool(span.loose_ends(text)) or not span.holds_its_text(text) for text, span in spans)
-
-    if (as_given := misfits(AS_GIVEN)) < FEWEST_MISFITS:
+    misfits = [(text, [span]) for text, spans in rows for span in spans if not span.fits(text)]
+    if len(misfits) < FEWEST_MISFITS:
         return AS_GIVEN
-    best = min(OTHER_COUNTINGS, key=misfits)
-    return best if misfits(best) <= as_given / 4 else AS_GIVEN
+    tolerated = len(misfits) / 4
+    promising = [counting for counting in OTHER_COUNTINGS if _count_misfits(misfits, counting) <= tolerated]
+    remaining = {counting: _count_misfits(rows, counting) for counting in promising}
+    best = min(remaining, key=remaining.__getitem__, default=None)
+    if best is None or remaining[best] > tolerated:
+        return AS_GIVEN
+    # In a script without spaces any offset fits, so a few misfits are no reason to move many spans that fit.
+    moved = sum(old != new for text, spans in rows for old, new in zip(spans, best.convert(text, spans), strict=True))
+    return best if len(misfits) > moved / 2 else AS_GIVEN
+
+
+def _count_misfits(rows: Iterable[tuple[str, list[Span]]], counting: Counting) -> int:
+    return sum(not span.fits(text) for text, spans in rows for span in counting.convert(text, spans))
