@@ -185,3 +185,8 @@ def test_a_test_file_without_the_label_column_is_not_scored_against_another(trai
     test = write_csv(tmp_path / "test.csv", [row[:2] for row in rows], ("verified", "text"))
     run = train(f"data.train={file}", "data.validation=null", f"data.test={test}", f"data.label={label}")
     assert (list(run.result["metrics"]), len(run.predictions("test"))) == (["validation"], 40)
+
+
+def test_a_clean_prediction_prints_nothing_beside_its_answer(trained):
+    command = [sys.executable, "-c", "from bertune.cli.main import main; main()", "predict", trained.path, "good"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""

@@ -137,3 +137,9 @@ def test_a_sweep_that_is_started_once_for_each_rank_is_refused(sweep, monkeypatc
     monkeypatch.setattr("bertune.training.fit.fit", lambda *_, **__: pytest.fail("it would wait for the other rank"))
     status, _, err = sweep(command=command)
     assert (status, "must be started once" in err, Path("sweep").exists()) == (1, True, False)
+
+
+def test_a_job_keeps_the_folder_that_hydra_logs_in(sweep):
+    Path("sweep/0").mkdir(parents=True)
+    Path("sweep/0/bertune.log").touch()
+    assert (sweep()[0], summary()[0]["job"]) == (0, "0")

@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from bertune.cli.quoting import as_string
 from bertune.errors import UserError, first_line
+from bertune.quiet import quiet_libraries
 
 Launch = Callable[[Callable[[], Any]], Any]  # calls a function somewhere, and gives back what it returns
 
@@ -55,7 +56,9 @@ def check_started_once(num_nodes: int) -> None:
     """Copies of a sweep would fall out of step as soon as one of them skipped or failed a job."""
     from bertune.training.cluster import Launcher
 
-    if Launcher.detect() or (num_nodes != 1 and "NODE_RANK" in os.environ):
+    with quiet_libraries():
+        launcher = Launcher.detect()
+    if launcher or (num_nodes != 1 and "NODE_RANK" in os.environ):
         raise UserError(
             "A sweep or a search must be started once, not once for each rank as torchrun and srun do. Give its jobs "
             "several devices with trainer.devices, or a sweep's jobs several nodes with hydra/launcher=slurm."

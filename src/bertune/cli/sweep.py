@@ -3,6 +3,7 @@
 Jobs may run in other processes or on other machines, so all that is known of them is in the sweep's folder.
 """
 
+import atexit
 import functools
 import gc
 import shlex
@@ -47,7 +48,7 @@ def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, 
         from bertune.training.fit import Order, fit
         from bertune.training.provenance import check_same_data, record_data_paths
 
-        _exempt_the_libraries()
+        _hide_libraries_from_gc()
         check_data = functools.partial(_check_data_unchanged, earlier, _settings_of(composed))
         if finished:
             check_same_data(run, corpus := load_corpus(config))
@@ -76,10 +77,11 @@ def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, 
 
 
 @functools.cache
-def _exempt_the_libraries() -> None:
-    """Each job collects its garbage, and would spend most of a second on torch's million lasting objects."""
+def _hide_libraries_from_gc() -> None:
+    """Garbage is collected after each job, and going through torch's own objects would take most of a second."""
     gc.collect()
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
 
 
 def own_jobs(sweep: Path) -> list[Job]:
@@ -106,8 +108,11 @@ def _find_run(earlier: list[Job], composed: Composed, folder: Path) -> tuple[str
         if same[0].run.path != folder:
             _remove_if_empty(folder)
         return key, same[0].run
-    taken = any(folder.glob("[!.]*"))  # by another job, or by a user's files
-    return key, Run(folder.with_name(f"{folder.name}-{key[:6]}") if taken else folder)
+    try:
+        Run(folder).check_unused()
+    except UserError:  # it holds another job, or a user's file that the run would replace
+        folder = folder.with_name(f"{folder.name}-{key[:6]}")
+    return key, Run(folder)
 
 
 def _remove_if_empty(folder: Path) -> None:
