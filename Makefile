@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install demo lint test bench gpu
+.PHONY: install demo lint quick test bench gpu
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+quick: install
+	$(BIN)/pytest -m quick
 
 test: lint
 	$(BIN)/pytest

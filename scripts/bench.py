@@ -15,9 +15,10 @@ import torch
 
 from benchmark.contender import Entry, compete
 from benchmark.workloads import GPU_BATCHES, TUNINGS, WORKLOADS, missing_downloads, random_model, write_rows
-from bertune import UserError, terminal
-from bertune.hardware import AUTOCAST_TYPES, choose_precision, describe_device, wait_for
-from bertune.quiet import quiet_libraries
+from bertune import UserError
+from bertune.core import terminal
+from bertune.core.hardware import AUTOCAST_TYPES, choose_precision, describe_device, wait_for
+from bertune.core.quiet import quiet_libraries
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 FLOPS_PER_TOKEN = 6 * 12 * 12 * 768**2  # forward and backward through the linear layers of a base model

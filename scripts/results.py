@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bertune.core.storage import write_json
+from bertune.core.terminal import duration
 from bertune.runs import Run
-from bertune.storage import write_json
-from bertune.terminal import duration
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 RECORDS = PAGE.parent / "results" / "experiments"

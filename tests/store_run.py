@@ -5,7 +5,7 @@ from pathlib import Path
 
 import bertune
 from bertune.errors import Interrupted
-from bertune.runs import FORMAT_VERSION
+from bertune.runs.folder import FORMAT_VERSION
 from toys import make_model, signal_at, toy_rows, write_csv
 
 SETTINGS = "data=file data.train=rows.csv model.name=start data.max_length=32 optim.lr=2e-2 trainer.max_epochs=8"

@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 import results
-from bertune.cli.settings import CONF, compose, to_config
+from bertune.config.compose import CONF, compose, to_config
 from toys import toy_rows, write_csv
 
 ROOT = Path(__file__).parents[1]

@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch._subclasses import FakeTensorMode
 
-from bertune.nn import attention
+from bertune.nn.kernels import attention
 from toys import on, random_batch
 
 

@@ -14,13 +14,13 @@ import transformers
 from lightning import Callback
 from safetensors.torch import load_file
 
-from bertune.batch import Batch
-from bertune.blueprint import Blueprint
-from bertune.config import HeadConfig, ModelConfig
+from bertune.config.schema import HeadConfig, ModelConfig
+from bertune.core.batch import Batch
+from bertune.core.head_spec import HeadSpec
+from bertune.core.sequences import Encoded
 from bertune.nn.assembly import start_network
 from bertune.nn.heads import Head
 from bertune.nn.pretrained import load_pretrained
-from bertune.sequences import Encoded
 
 FILLER = "the a film plot actor was is and very quite it this story music ending scene".split()  # noqa: SIM905
 CUES = {"negative": ["bad", "dull"], "neutral": ["okay", "fine"], "positive": ["good", "great"]}
@@ -71,9 +71,9 @@ def make_model(kind, folder, dropout=0.1, width=32):
 def classifier_for(folder, classes=2, head="softmax", pooling="pooler", freeze=0):
     torch.manual_seed(0)
     settings = HeadConfig(head, pooling, None, None, None)
-    blueprint = Blueprint("SequenceClassification", "softmax", classes)
-    pretrained = load_pretrained(str(folder), blueprint.stock_class)
-    return start_network(pretrained, blueprint, ModelConfig(str(folder), freeze), settings)
+    head_spec = HeadSpec("SequenceClassification", "softmax", classes)
+    pretrained = load_pretrained(str(folder), head_spec.stock_class)
+    return start_network(pretrained, head_spec, ModelConfig(str(folder), freeze), settings)
 
 
 def random_batch(lengths, seed=0):

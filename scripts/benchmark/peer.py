@@ -9,7 +9,7 @@ import transformers
 from transformers import Trainer, TrainingArguments
 
 from benchmark.workloads import TUNINGS
-from bertune.hardware import choose_precision
+from bertune.core.hardware import choose_precision
 
 # By task: the model's class and its collator.
 STOCK = {

@@ -15,10 +15,10 @@ import transformers
 
 import bertune
 from benchmark.workloads import real_rows
-from bertune import terminal
 from bertune.cli.main import main
-from bertune.hardware import AUTOCAST_TYPES, choose_precision
-from bertune.quiet import quiet_exporter
+from bertune.core import terminal
+from bertune.core.hardware import AUTOCAST_TYPES, choose_precision
+from bertune.core.quiet import quiet_exporter
 
 Labeller = Callable[[list[str], int], list[str]]  # (texts, the peers' batch size) -> labels
 

@@ -69,8 +69,8 @@ def real_rows(data: str, count: int, seed: int = 0, split: str = "train") -> lis
 
 def span_rows(data: str, count: int) -> list[dict]:
     """Training rows for tagging or question answering, with their labels as spans of characters."""
-    from bertune.cli.settings import compose  # not at the top, where the peer's start-up would pay for them
-    from bertune.training.corpus import load_corpus
+    from bertune.config.compose import compose  # not at the top, where the peer's start-up would pay for them
+    from bertune.tasks.corpus import load_corpus
 
     part = Path(os.environ.get("BERTUNE_DATA", "."), "files/squad/train-part.json")
     source = [f"data.source={part}"] * (data == "squad" and part.exists())

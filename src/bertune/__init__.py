@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from bertune.errors import UserError
 
 if TYPE_CHECKING:
-    from bertune.cli.train import train
+    from bertune.api import train
     from bertune.inference.predictor import load
 
 __version__ = "0.2.0"
 __all__ = ["UserError", "load", "train"]
 
 # Imported on first use, because torch takes seconds and `bertune --help` should not.
-_HOMES = {"load": "bertune.inference.predictor", "train": "bertune.cli.train"}
+_HOMES = {"load": "bertune.inference.predictor", "train": "bertune.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from bertune.config import TASKS, TRUNCATIONS
+from bertune.config.schema import TASKS, TRUNCATIONS
 
 
 def _path(text: str) -> Path:

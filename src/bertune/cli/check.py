@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bertune import terminal
 from bertune.cli.options import file_options
-from bertune.config import TaskOptions
+from bertune.config.schema import TaskOptions
+from bertune.core import terminal
 from bertune.data.files import read_table
 from bertune.data.labels import label_key
 from bertune.data.rows import Rows, iter_texts, list_rows
@@ -23,7 +23,7 @@ SHOWN_CLASSES = 20
 
 def command(args: argparse.Namespace) -> None:
     options, kind = file_options(args), TASK_TYPES[args.task]
-    report = describe(kind, kind.read(read_table(args.file, options), options, "optional"))
+    report = describe(kind, kind.reader.read(read_table(args.file, options), options, "optional"))
     if args.json:
         print(json.dumps(report))
     else:
@@ -32,8 +32,8 @@ def command(args: argparse.Namespace) -> None:
 
 def describe(kind: type[Task], rows: Rows) -> dict[str, Any]:
     table, notes = rows.table, _notes(kind, rows)
-    if slice(None) != kind.IDENTITY:  # a repeat has all its texts in common
-        rows = replace(rows, keys=Rows.of(table, rows.columns, kind.read_label, slice(None)).keys)
+    if slice(None) != kind.reader.IDENTITY:  # a repeat has all its texts in common
+        rows = replace(rows, keys=Rows.of(table, rows.columns, kind.reader.read_label, slice(None)).keys)
     words = np.array([sum(len(part.split()) for part in text) for text in iter_texts(rows.texts)])[rows.has_text]
 
     _, groups, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)

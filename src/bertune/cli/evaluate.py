@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from bertune import terminal
 from bertune.cli.options import read_labelled
+from bertune.core import terminal
 from bertune.errors import counted
 from bertune.inference.predictor import load
 from bertune.inference.score_table import score_rows
@@ -17,5 +17,5 @@ def command(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(scores | {"rows": rows}))
     else:
-        heading, intervals = counted(rows, "row"), evaluation.intervals(evaluation.resample(task.HEADLINES))
+        heading, intervals = counted(rows, "row"), evaluation.intervals(evaluation.resample(task.scorer.HEADLINES))
         terminal.table(score_rows(task, {heading: scores}, {heading: intervals}))

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bertune import terminal
 from bertune.cli.options import read_labelled, refuse_file_options
+from bertune.core import terminal
+from bertune.core.overwriting import FILE_MANAGER_FILES, check_replaceable, writing
+from bertune.core.records import Record
 from bertune.errors import UserError
 from bertune.inference.export import FILES, write_export
 from bertune.inference.manifest import find_model
 from bertune.inference.predictor import Predictor, load
 from bertune.inference.runtime import OnnxEngine, import_runtime, is_export
 from bertune.inference.verification import check_score, probe
-from bertune.overwriting import FILE_MANAGER_FILES, check_replaceable, writing
-from bertune.records import Record
 from bertune.runs import Run
 
 

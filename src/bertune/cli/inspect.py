@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bertune import terminal
+from bertune.core import terminal
+from bertune.core.quiet import quiet_libraries
 from bertune.data.encoding import TextEncoder, stock_settings
 from bertune.data.framing import Framing
 from bertune.errors import UserError
 from bertune.inference.manifest import Manifest, find_model
-from bertune.quiet import quiet_libraries
 
 SHOWN_CUT = 60
 

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         # Collecting less often saves time, but in training a reference cycle may hold large tensors.
         if args.command not in ("train", "tune", "resume"):
             gc.set_threshold(200_000)
-    from bertune import terminal
+    from bertune.core import terminal
 
     try:
         import_module(f"bertune.cli.{args.command}").command(args)

@@ -10,8 +10,8 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from bertune import terminal
-from bertune.config import FileOptions
+from bertune.config.schema import FileOptions
+from bertune.core import terminal
 from bertune.data.encoding import Text
 from bertune.data.files import Table, read_table
 from bertune.data.rows import iter_texts, like_training
@@ -52,7 +52,7 @@ def read_input(args: argparse.Namespace, manifest: Manifest) -> tuple[Table, Fil
 def read_labelled(args: argparse.Namespace, manifest: Manifest) -> tuple[Iterator[Text], list[Any]]:
     """The texts and labels of the usable rows of `--input`."""
     task = manifest.fitted_task
-    rows = task.read(*read_input(args, manifest), "required")
+    rows = task.reader.read(*read_input(args, manifest), "required")
     labels = task.labels_of(rows)
     terminal.note(rows.column_note(), "Reading", style="")
     for note in [*rows.blank_notes(), *task.label_notes(rows)]:

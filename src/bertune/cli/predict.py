@@ -11,17 +11,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from bertune import terminal
 from bertune.cli.options import STANDARD_INPUT, read_input, refuse_file_options
+from bertune.core import terminal
+from bertune.core.overwriting import check_replaceable, writing
+from bertune.core.records import Record
 from bertune.data.files import Table
 from bertune.data.files.passthrough import output_rows, with_blank_rows, with_column_types
 from bertune.data.files.table import BlankRows
+from bertune.data.files.workbook_writer import check_fits
+from bertune.data.files.writers import check_output, write_as, write_json_lines
 from bertune.data.rows import describe_columns, iter_texts
 from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor, load
-from bertune.overwriting import check_replaceable, writing
-from bertune.records import Record, check_output, write_as, write_json_lines
-from bertune.spreadsheet import check_fits
 from bertune.tasks import Task
 
 EXPLANATION = {"explanation": [{"word": "", "space": "", "weight": 0.0}]}
@@ -40,7 +41,7 @@ def command(args: argparse.Namespace) -> None:
         _check_output(args)
     suffix = args.output.suffix.lower() if args.output else ".jsonl"
     predictor = load(args.run, args.head, args.precision, args.windows)
-    added = predictor.task.specimen() | (EXPLANATION if args.explain else {})
+    added = predictor.task.example_output() | (EXPLANATION if args.explain else {})
     if rated := suffix == ".xlsx" and predictor.task.confidence(added) is not None:
         added["confidence"] = 1.0
     records, schema = _from_arguments(predictor, args) if args.texts else _from_table(predictor, args, added, suffix)
@@ -107,13 +108,13 @@ def _from_table(
     count = len(table.numbers) + len(table.blank_rows)
     if suffix == ".xlsx":
         check_fits(count, table.cells.num_columns + len(added))
-    columns = predictor.task.columns(table, options, "ignored")
+    columns = predictor.task.reader.columns(table, options, "ignored")
     if len(columns.texts) not in predictor.manifest.text_counts:
         raise UserError(f"This model reads {predictor.manifest.text_counts[0]} texts a row, not {len(columns.texts)}.")
     if taken := added.keys() & set(table.cells.column_names):
         raise UserError(f"{table.origin} already has a column {min(taken)!r}, which would be lost. Rename it.")
     terminal.note(f"{table.origin}: {describe_columns(columns)}.", "Reading", style="")
-    texts = predictor.task.texts(table, columns)
+    texts = predictor.task.reader.texts(table, columns)
     _note_blanks(len(table.blank_rows) + sum(not all(map(str.strip, text)) for text in iter_texts(texts)))
     every_text = with_blank_rows(table, iter_texts(texts), repeat(("",) * len(columns.texts)))
     answers = predictor.answers(every_text, count, explain=args.explain)

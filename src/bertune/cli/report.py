@@ -2,10 +2,10 @@
 
 import argparse
 
-from bertune import terminal
+from bertune.core import terminal
 from bertune.errors import UserError
 from bertune.report import claim_report, write_report
-from bertune.report.privacy import page_omits_texts
+from bertune.runs.privacy import page_omits_texts
 
 
 def command(args: argparse.Namespace) -> None:

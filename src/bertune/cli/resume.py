@@ -2,11 +2,11 @@
 
 import argparse
 
-from bertune import terminal
-from bertune.cli.settings import build_callbacks, to_config
+from bertune.config.compose import build_callbacks, to_config
+from bertune.core import terminal
 from bertune.errors import UserError
 from bertune.runs import Run
-from bertune.training.fit import Order, fit
+from bertune.training.fit import RunRequest, fit
 from bertune.training.summary import show_result
 
 
@@ -25,7 +25,7 @@ def command(args: argparse.Namespace) -> None:
         raise UserError(f"This job was refused before it began, so there is nothing to resume: {result['error']}")
     _check_named(result["config"], args)
     config = to_config(result["config"])
-    order = Order(config, run, sweep=result.get("sweep"), callbacks=build_callbacks(config), force=args.force)
+    order = RunRequest(config, run, sweep=result.get("sweep"), callbacks=build_callbacks(config), force=args.force)
     fit(order, resuming=True)
 
 

@@ -1,4 +1,4 @@
-"""`bertune train`, `python train.py` and `bertune.train`."""
+"""`bertune train` and `python train.py`."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -16,29 +16,17 @@ from hydra.experimental.callback import Callback as HydraCallback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from bertune import terminal
-from bertune.cli.hydra_state import command_line
-from bertune.cli.launching import check_started_once, is_from_submitit, launcher_of
-from bertune.cli.quoting import quoted, split_overrides
-from bertune.cli.settings import CONF, Composed, build_callbacks, compose, explained
+from bertune.api import run_alone
+from bertune.config.compose import CONF, Composed, explained
+from bertune.config.hydra_state import command_line
+from bertune.config.quoting import quoted
+from bertune.core import terminal
 from bertune.errors import Interrupted, UserError, first_line
 from bertune.runs import Run
+from bertune.sweeps.launching import check_started_once, is_from_submitit, launcher_of
 
 if TYPE_CHECKING:
-    from lightning import Callback
-
-    from bertune.cli.sweep_end import Sweep
-
-
-def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = (), force: bool = False) -> Run:
-    """Fine-tune one model, as in `train(["data=sst2", "optim.lr=2e-5"])`. `force` is the command's `--force`.
-
-    The run that comes back has a `path` and a `result`, and can be given to `bertune.load`.
-    """
-    composed, settings = compose(split_overrides(overrides) if isinstance(overrides, str) else overrides)
-    if settings.multirun:
-        raise UserError("bertune.train runs one job. Start a sweep from the command line.")
-    return _run_alone(composed, Path(settings.run_dir), force, callbacks)
+    from bertune.sweeps.folder import Sweep
 
 
 class SweepStart(HydraCallback):
@@ -67,19 +55,19 @@ def command(args: argparse.Namespace) -> None:
         composed, folder = Composed.of(config, [*paths, *state.overrides.task]), Path(state.runtime.output_dir)
         try:
             if state.mode == RunMode.MULTIRUN:
-                from bertune.cli.sweep import run_job
+                from bertune.sweeps.job import run_job
 
                 depth = len(Path(str(state.sweep.subdir)).parts)
                 run_job(composed, folder.parents[depth - 1], folder, force)
             else:
-                _run_alone(composed, folder, force)
+                run_alone(composed, folder, force)
         except UserError as error:
             if _this_process() == launching_process:
                 _exit_with(error)
             raise  # the launcher carries it back
 
     def open_sweep(config: DictConfig) -> None:
-        from bertune.cli.sweep_end import Sweep
+        from bertune.sweeps.folder import Sweep
 
         check_started_once(config.trainer.num_nodes)
         folder = Path(config.hydra.sweep.dir).absolute()
@@ -127,19 +115,3 @@ def _exit_with(error: Exception) -> NoReturn:
 
 def _this_process() -> tuple[str, int]:
     return platform.node(), os.getpid()
-
-
-def _run_alone(composed: Composed, folder: Path, force: bool, callbacks: Sequence["Callback"] = ()) -> Run:
-    try:
-        config = composed.config()
-        if composed.search:
-            raise UserError("search is for `bertune tune`.")
-        with terminal.waiting("Loading PyTorch"):  # only now, so that a mistyped setting is answered at once
-            from bertune.training.fit import Order, fit
-
-        run = Run(folder.expanduser().absolute())
-        fit(Order(config, run, composed.overrides, callbacks=[*build_callbacks(config), *callbacks], force=force))
-    finally:
-        with suppress(OSError):
-            folder.rmdir()  # Hydra makes it in advance; this removes it only if it is still empty
-    return run

@@ -8,16 +8,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from bertune import terminal
-from bertune.cli.launching import check_started_once
-from bertune.cli.search_space import Search
-from bertune.cli.settings import compose
-from bertune.cli.sweep import run_job
-from bertune.cli.sweep_end import Sweep
+from bertune.config.compose import compose
+from bertune.core import terminal
+from bertune.core.overwriting import check_replaceable
+from bertune.core.storage import remove
 from bertune.errors import Interrupted, UserError, require
-from bertune.overwriting import check_replaceable
-from bertune.runs import STUDY, Run
-from bertune.storage import remove
+from bertune.runs import Run
+from bertune.runs.folder import STUDY
+from bertune.sweeps.folder import Sweep
+from bertune.sweeps.job import run_job
+from bertune.sweeps.launching import check_started_once
+from bertune.sweeps.search_space import Search
 
 FIRST_PATIENCE, PATIENCE = 3, 20  # trials in a row that tell nothing: before any has told something, and after
 
@@ -95,7 +96,7 @@ def _run_trial(study: Any, search: Search, sweep: Sweep, done: dict[str, Any]) -
     from optuna.trial import TrialState
 
     from bertune.tasks import task_of
-    from bertune.training.pruning import ReportProgress
+    from bertune.training.callbacks.pruning import ReportProgress
 
     trial, started = study.ask(), time.monotonic()
     overrides = search.overrides(trial)
@@ -113,5 +114,5 @@ def _run_trial(study: Any, search: Search, sweep: Sweep, done: dict[str, Any]) -
         study.tell(trial, state=TrialState.PRUNED)
     else:
         monitor = result["monitor"]
-        study.tell(trial, task_of(result).METRICS[monitor].sign * result["metrics"]["validation"][monitor])
+        study.tell(trial, task_of(result).scorer.METRICS[monitor].sign * result["metrics"]["validation"][monitor])
     return True

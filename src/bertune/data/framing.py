@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import TextEncoder
-from bertune.sequences import Encoded
 
 
 class Windows(NamedTuple):

@@ -32,7 +32,7 @@ class RandomBatches:
             yield order[number * self.batch_size : (number + 1) * self.batch_size]
 
 
-def deal(lengths: np.ndarray, ranks: int) -> np.ndarray:
+def shard(lengths: np.ndarray, ranks: int) -> np.ndarray:
     """The rank of each example, such that all get about as many tokens: the longest goes to whoever has fewest."""
     owners, loads = np.zeros(len(lengths), int), np.zeros(ranks, int)
     for example in np.argsort(-lengths, kind="stable") if ranks > 1 else ():

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from huggingface_hub.errors import RevisionNotFoundError
 
-from bertune.config import DataConfig
+from bertune.config.schema import DataConfig
+from bertune.core.hub import gated_advice, is_gated
+from bertune.core.quiet import quiet_datasets
 from bertune.data.files import Table, read_table
 from bertune.errors import UserError, first_line
-from bertune.hub import gated_advice, is_gated
-from bertune.quiet import quiet_datasets
 
 SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
 SAMPLE = Path(__file__).parent / "sample" / "reviews.csv"

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bertune.core.storage import cache_folder, replacing
+from bertune.core.terminal import Bar
 from bertune.data.encoding import NO_SPANS, TextEncoder, Tokens
 from bertune.data.splits import Split
-from bertune.storage import cache_folder, replacing
-from bertune.terminal import Bar
 
 CACHE_VERSION = 2  # raise this when cleaning or tokenising changes
 

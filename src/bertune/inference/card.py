@@ -7,10 +7,10 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
+from bertune.core.overwriting import may_replace, writing
 from bertune.inference.manifest import Manifest
 from bertune.inference.score_table import score_rows
 from bertune.inference.stock_tokenizer import stock_differences
-from bertune.overwriting import may_replace, writing
 
 SETTINGS = {
     "data": ("batch_size", "max_length", "train_max_length", "truncation", "clean", "limit_train", "limit_eval"),
@@ -50,7 +50,7 @@ def _usage(folder: Path, manifest: Manifest) -> str:
         text += ", truncation=True" * (not task.PER_TOKEN)
         stock = f'from transformers import pipeline\n\nmodel = pipeline("{task.PIPELINE}", "./")\nprint(model({text}))'
     else:
-        name = f"AutoModelFor{task.blueprint().stock_class}"
+        name = f"AutoModelFor{task.head_spec().stock_class}"
         stock = f'from transformers import {name}\n\nmodel = {name}.from_pretrained("./")'
     also = "It is also a stock transformers model."
     also += "".join(f" Only bertune {difference}." for difference in stock_differences(folder, manifest))
@@ -74,7 +74,7 @@ def _metadata(manifest: Manifest, result: dict[str, Any], source: str) -> ModelC
             metric_value=metrics[name],
         )
         for split, metrics in result["metrics"].items()
-        for name in task.HEADLINES
+        for name in task.scorer.HEADLINES
         if name in metrics
     ]
     return ModelCardData(
@@ -83,7 +83,7 @@ def _metadata(manifest: Manifest, result: dict[str, Any], source: str) -> ModelC
         pipeline_tag=task.PIPELINE,
         base_model=model["name"] if from_hub else None,
         datasets=[dataset] if dataset else None,
-        metrics=list(task.HEADLINES),
+        metrics=list(task.scorer.HEADLINES),
         model_name=f"{Path(model['name']).name} for {task.NAME}",
         eval_results=scores,
     )

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
+from bertune.core.hardware import AUTOCAST_TYPES, choose_precision
+from bertune.core.sequences import Encoded, group_by_length
 from bertune.errors import UserError
-from bertune.hardware import AUTOCAST_TYPES, choose_precision
 from bertune.nn.network import Network
 from bertune.nn.prepacked import prepacked
 from bertune.nn.trial import forward_error
-from bertune.sequences import Encoded, group_by_length
 
 SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
 

@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder
 from bertune.data.words import TokenWords
 from bertune.errors import UserError, first_line
 from bertune.inference.engine import TorchEngine
-from bertune.records import Record
-from bertune.sequences import Encoded
 from bertune.tasks import Task
 
 STEPS = 16

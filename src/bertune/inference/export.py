@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from bertune.core.quiet import quiet_exporter
 from bertune.data.cleaning import add_cleaning
 from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
 from bertune.inference.manifest import MANIFEST, NO_PADDING, TOKENIZER, Manifest
 from bertune.inference.runtime import GRAPH, OUTPUT
 from bertune.nn.families import family_of
-from bertune.nn.int8 import quantise
+from bertune.nn.kernels.int8 import quantise
 from bertune.nn.network import Network
 from bertune.nn.stock import READS_PADDING, takes_segments
-from bertune.quiet import quiet_exporter
 
 FILES = (GRAPH, f"{GRAPH}.data", TOKENIZER, MANIFEST)
 FUSED_OPSET = 23  # the first with Attention. Stock models stay below it, as torch fuses some of theirs wrongly

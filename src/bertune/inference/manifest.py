@@ -8,11 +8,11 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from bertune.core.storage import write_json
 from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.files import Columns
 from bertune.errors import UserError, first_line
 from bertune.runs import Run
-from bertune.storage import write_json
 from bertune.tasks import TASK_TYPES, Task
 
 FORMAT_VERSION = 1
@@ -68,7 +68,7 @@ class Manifest:
                 )
             columns = fields["columns"] and Columns(**fields["columns"])
             manifest = cls(**fields | {"text": TextSettings(**fields["text"]), "columns": columns})
-            manifest.fitted_task.blueprint()
+            manifest.fitted_task.head_spec()
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{folder / MANIFEST} is damaged: {first_line(error)}") from error
         return manifest

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bertune import terminal
-from bertune.config import PRECISIONS
+from bertune.config.schema import PRECISIONS
+from bertune.core import terminal
+from bertune.core.quiet import quiet_libraries
+from bertune.core.records import Record
+from bertune.core.terminal import Bar
 from bertune.data.encoding import Text, TextEncoder
 from bertune.data.rows import Rows
 from bertune.errors import UserError, counted
@@ -19,14 +22,11 @@ from bertune.inference.manifest import Manifest, find_model
 from bertune.inference.runtime import GRAPH, OnnxEngine, is_export
 from bertune.inference.scoring import Engine, Scoring
 from bertune.inference.training_rows import TrainingRows
-from bertune.quiet import quiet_libraries
-from bertune.records import Record
 from bertune.runs import Run
-from bertune.tasks.diagnosis import diagnose
-from bertune.tasks.evaluation import Evaluation
 from bertune.tasks.examples import Examples, TokenList
+from bertune.tasks.metrics.diagnosis import diagnose
+from bertune.tasks.metrics.evaluation import Evaluation
 from bertune.tasks.probabilities import as_plain
-from bertune.terminal import Bar
 
 if TYPE_CHECKING:
     from bertune.inference.engine import TorchEngine
@@ -64,7 +64,7 @@ def load(
     else:
         import torch  # an export has no need of it
 
-        from bertune.hardware import set_up
+        from bertune.core.hardware import set_up
         from bertune.inference.engine import TorchEngine
         from bertune.inference.saved import load_model, load_stock
 
@@ -104,7 +104,7 @@ class Predictor:
         given = [True] * len(inputs) if self.task.SELF_SUPERVISED else [] if labels is None else list(labels)
         if not inputs or len(inputs) != len(given):
             raise UserError(f"Expected one label for each text, but got {len(given)} for {len(inputs)}.")
-        checked = self.task.labels_of(Rows.given(inputs, [self.task.read_label(label) for label in given]))
+        checked = self.task.labels_of(Rows.given(inputs, [self.task.reader.read_label(label) for label in given]))
         return self.evaluation(inputs, checked).scores
 
     def evaluation(self, texts: Iterable[Text], labels: Sequence[Any]) -> Evaluation:

@@ -9,9 +9,9 @@ from types import ModuleType
 
 import numpy as np
 
+from bertune.core.sequences import Encoded
 from bertune.errors import UserError, first_line, require
 from bertune.inference.manifest import NO_PADDING
-from bertune.sequences import Encoded
 
 GRAPH = "model.onnx"
 OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` before them
@@ -33,7 +33,7 @@ class OnnxEngine:
     pass_tokens, pads = 512, True
 
     def __init__(self, graph: Path) -> None:
-        from bertune.cpus import usable_cpus  # its import is slow, and most users of this module need no engine
+        from bertune.core.cpus import usable_cpus  # its import is slow, and most users of this module need no engine
 
         runtime, self.graph, self.workers = import_runtime(), graph.absolute(), usable_cpus()
         runtime.disable_telemetry_events()

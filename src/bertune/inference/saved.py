@@ -54,7 +54,7 @@ def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifes
 
 def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
     manifest = Manifest.read(folder)
-    custom, blueprint = manifest.head == "custom", manifest.fitted_task.blueprint()
+    custom, head_spec = manifest.head == "custom", manifest.fitted_task.head_spec()
     if not custom:
         _refuse_head(folder, head)
     elif head is None:
@@ -62,17 +62,17 @@ def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
             f"{folder} was trained with the head class {manifest.head_class}. Loading a model never runs code "
             "that it names, so name the class yourself: --head CLASS, or load(..., head=CLASS)."
         )
-    model, tokenizer, untrained = load_pretrained(str(folder), blueprint.stock_class, safetensors_only=True)
+    model, tokenizer, untrained = load_pretrained(str(folder), head_spec.stock_class, safetensors_only=True)
     if head is not None:
-        arguments = blueprint.classes, manifest.head_options
+        arguments = head_spec.classes, manifest.head_options
         network = PooledNetwork(
             model, lambda output: build_head(head, output.in_features, *arguments), manifest.pooling
         )
         _load_own_head(network, folder / OWN_HEAD_WEIGHTS)
         return Loaded(network.eval(), tokenizer, manifest)
-    if untrained or blueprint.classes not in (0, model.config.num_labels):
+    if untrained or head_spec.classes not in (0, model.config.num_labels):
         raise UserError(f"{folder} is damaged: its weights are not those of a model for {manifest.task}.")
-    return Loaded(stored_network(model, blueprint).eval(), tokenizer, manifest)
+    return Loaded(stored_network(model, head_spec).eval(), tokenizer, manifest)
 
 
 def _load_own_head(network: Network, file: Path) -> None:
@@ -107,9 +107,9 @@ def load_stock(name: str, head: str | type[Head] | None = None) -> Loaded:
     if len(set(labels)) < len(labels):
         raise UserError(f"{name} gives two of its classes the same name. Correct id2label in its config.json.")
 
-    blueprint = TASK_TYPES[task](labels).blueprint()
-    model, tokenizer, untrained = load_pretrained(name, blueprint.stock_class)
-    network = stored_network(model, blueprint).eval()
+    head_spec = TASK_TYPES[task](labels).head_spec()
+    model, tokenizer, untrained = load_pretrained(name, head_spec.stock_class)
+    network = stored_network(model, head_spec).eval()
     if task == "regression" and config.problem_type != "regression":  # such as a reranker
         network.head = ScoreHead(network.head)
     if any(parameter.requires_grad for key, parameter in model.named_parameters() if key in untrained) or (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bertune.tasks import Task
-from bertune.tasks.intervals import format_interval
+from bertune.tasks.metrics.intervals import format_interval
 
 
 def score_rows(
@@ -11,7 +11,7 @@ def score_rows(
 ) -> list[list[str]]:
     """A header and a row for each metric, with a column for each split that was scored."""
     lines = [["", *metrics]]
-    for name, metric in task.METRICS.items():
+    for name, metric in task.scorer.METRICS.items():
         if any(name in scores for scores in metrics.values()):
             lines.append([metric.title, *(f"{one[name]:.4f}" if name in one else "-" for one in metrics.values())])
         if any(bounds := [intervals.get(split, {}).get(name) for split in metrics]):

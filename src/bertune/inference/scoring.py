@@ -6,12 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded, group_by_length
+from bertune.core.terminal import Bar
 from bertune.data.encoding import Text
-from bertune.records import Record
-from bertune.sequences import Encoded, group_by_length
 from bertune.tasks.base import Piece
 from bertune.tasks.examples import Examples
-from bertune.terminal import Bar
 
 CLOSE_CALL = 0.08  # in logits: a few times what half precision moves them by
 MOST_REDONE = 0.05  # the share of rows; an untrained model has nothing but close calls

@@ -6,9 +6,9 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from bertune.core.storage import write_json
 from bertune.data.cleaning import add_cleaning, has_cleaning
 from bertune.inference.manifest import TOKENIZER, Manifest
-from bertune.storage import write_json
 
 
 def save_tokenizer(folder: Path, tokenizer: Any, manifest: Manifest) -> None:

@@ -11,11 +11,11 @@ from zipfile import BadZipFile
 import numpy as np
 import xxhash
 
+from bertune.core.storage import replacing
 from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
 from bertune.errors import UserError, first_line
 from bertune.runs import Run
-from bertune.storage import replacing
 
 FILE = "training_rows.npz"
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from bertune import terminal
+from bertune.core import terminal
+from bertune.core.records import Record
 from bertune.errors import UserError, counted
 from bertune.inference.predictor import Predictor
-from bertune.records import Record
 
 
 def probe(predictor: Predictor) -> np.ndarray:
@@ -23,9 +23,11 @@ def probe(predictor: Predictor) -> np.ndarray:
 def check_score(exported: Predictor, records: list[Record], monitor: str | None, max_loss: float) -> None:
     """Refuse an export that scores more than `max_loss` points below the model's `records`."""
     task, labels = exported.task, [record["label"] for record in records]
-    before, after = task.score(records), task.score(exported.scored(map(task.text_of, records), labels))
+    before, after = task.scorer.score(records), task.scorer.score(exported.scored(map(task.text_of, records), labels))
     # Not a loss, and not AUROC where the run stored too few of its many classes to compute it.
-    metric = next(name for name in (monitor, *task.HEADLINES) if name in before and task.METRICS[name].sign > 0)
+    metric = next(
+        name for name in (monitor, *task.scorer.HEADLINES) if name in before and task.scorer.METRICS[name].sign > 0
+    )
     losses = {metric: before[metric] - after.get(metric, 0.0)}
     if "mae" in before:  # a correlation cannot see a shift
         losses["mae"] = (after.get("mae", math.inf) - before["mae"]) / (float(np.std(labels)) or 1)

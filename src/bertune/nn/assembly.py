@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from bertune.blueprint import Blueprint
-from bertune.config import HeadConfig, ModelConfig
+from bertune.config.schema import HeadConfig, ModelConfig
+from bertune.core.head_spec import HeadSpec
 from bertune.errors import UserError
-from bertune.nn.heads import LINEAR_HEADS, ContestHead, Head, LinearHead, MaskedHead, build_head
+from bertune.nn.heads import LINEAR_HEADS, Head, LinearHead, MaskedHead, MultipleChoiceHead, build_head
 from bertune.nn.network import Network, output_layer, task_modules
 from bertune.nn.pooled import PooledNetwork, is_pass_through
 from bertune.nn.pretrained import Pretrained
@@ -24,12 +24,12 @@ def _masked(model: Any, next_sentence: bool) -> Network:
 
 _TOKENWISE: dict[str, Callable[..., Network]] = {
     "tags": lambda model: TokenNetwork(model, Head()),
-    "span": lambda model: TokenNetwork(model, ContestHead()),
+    "span": lambda model: TokenNetwork(model, MultipleChoiceHead()),
     "masked": _masked,
 }
 
 
-def start_network(pretrained: Pretrained, blueprint: Blueprint, settings: ModelConfig, head: HeadConfig) -> Network:
+def start_network(pretrained: Pretrained, head_spec: HeadSpec, settings: ModelConfig, head: HeadConfig) -> Network:
     """The network to fine-tune. Whatever depends on the labels is new, whatever the checkpoint was trained for."""
     model, tokenizer, untrained = pretrained
     if words := settings.extra_words():
@@ -43,16 +43,16 @@ def start_network(pretrained: Pretrained, blueprint: Blueprint, settings: ModelC
         if isinstance(module, nn.Dropout) and rate is not None:
             module.p = rate
 
-    if blueprint.head in _TOKENWISE:
-        if blueprint.classes:
+    if head_spec.head in _TOKENWISE:
+        if head_spec.classes:
             name, output = output_layer(model)
-            model.set_submodule(name, LinearHead(output.in_features, blueprint.classes).linear)
-        network = _TOKENWISE[blueprint.head](model, **blueprint.options)
+            model.set_submodule(name, LinearHead(output.in_features, head_spec.classes).linear)
+        network = _TOKENWISE[head_spec.head](model, **head_spec.options)
     else:
-        kind = head._target_ or LINEAR_HEADS["bce" if head.name == "bce" else blueprint.head]
-        options = head.options if head._target_ else blueprint.options
+        kind = head._target_ or LINEAR_HEADS["bce" if head.name == "bce" else head_spec.head]
+        options = head.options if head._target_ else head_spec.options
         network = PooledNetwork(
-            model, lambda output: build_head(kind, output.in_features, blueprint.classes, options), head.pooling
+            model, lambda output: build_head(kind, output.in_features, head_spec.classes, options), head.pooling
         )
     in_use = [
         parameter for name, parameter in model.named_parameters() if name in untrained and parameter.requires_grad
@@ -63,13 +63,13 @@ def start_network(pretrained: Pretrained, blueprint: Blueprint, settings: ModelC
     return network.train()  # transformers returns models in eval mode, and Lightning would keep it
 
 
-def stored_network(model: Any, blueprint: Blueprint) -> Network:
+def stored_network(model: Any, head_spec: HeadSpec) -> Network:
     """The network of a model in its stock form, where the output layer holds all that the head learnt."""
-    if blueprint.head in _TOKENWISE:
-        return _TOKENWISE[blueprint.head](model, **blueprint.options)
+    if head_spec.head in _TOKENWISE:
+        return _TOKENWISE[head_spec.head](model, **head_spec.options)
 
     def adopt(output: nn.Linear) -> Head:
-        head = LINEAR_HEADS[blueprint.head](output.in_features, output.out_features)
+        head = LINEAR_HEADS[head_spec.head](output.in_features, output.out_features)
         head.linear = output
         return head
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
 from bertune.errors import UserError, first_line
 
 
@@ -126,7 +126,7 @@ class ScoreHead(Head):
         return outputs.sigmoid()
 
 
-class ContestHead(Head):
+class MultipleChoiceHead(Head):
     """The outputs of one example compete in a softmax, as do the tokens that might begin an answer.
 
     Each column is a contest of its own, and the targets are 1 at its winner.
@@ -144,7 +144,7 @@ class ContestHead(Head):
         return outputs
 
 
-class ChoiceHead(ContestHead, LinearHead):
+class ChoiceHead(MultipleChoiceHead, LinearHead):
     """One logit for each candidate's sequence."""
 
     PROBLEM_TYPE = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
 from bertune.errors import UserError
 from bertune.nn.families import family_of, first_position
 from bertune.nn.heads import Head
@@ -44,7 +44,7 @@ class Network(nn.Module):
             return encode(self.model, family, batch, cls_only)
         base = self.model.base_model
         states = stock_forward(lambda inputs: base(**inputs)[0], base, batch, per_token=True)
-        return states[batch.bounds[:-1]] if cls_only else states
+        return states[batch.cu_seqlens[:-1]] if cls_only else states
 
     def padded_states(self, inputs: dict[str, Tensor], cls_only: bool = False) -> Tensor:
         """[B, L, hidden], of which with `cls_only` only the first token's need be there."""

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bertune.batch import Batch
-from bertune.nn.attention import Attention, attention_for, gather
-from bertune.nn.dropout import dropout, dropout_add
+from bertune.core.batch import Batch
 from bertune.nn.families import Family, Layer, first_position
+from bertune.nn.kernels.attention import Attention, attention_for, gather
+from bertune.nn.kernels.dropout import dropout, dropout_add
 
 
 def encode(model: Any, family: Family, batch: Batch, cls_only: bool) -> Tensor:
@@ -21,7 +21,7 @@ def encode(model: Any, family: Family, batch: Batch, cls_only: bool) -> Tensor:
     for layer in layers:
         hidden = after_attention(layer, hidden, _context(layer, hidden, heads, attend))
     if cls_only:
-        cls = gather(hidden, batch.bounds[:-1])
+        cls = gather(hidden, batch.cu_seqlens[:-1])
         return after_attention(last, cls, _cls_context(last, cls, hidden, heads, batch))
     return after_attention(last, hidden, _context(last, hidden, heads, attend))
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
 from bertune.errors import UserError
 from bertune.nn.families import family_of
 from bertune.nn.heads import Head, LinearHead

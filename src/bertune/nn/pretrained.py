@@ -11,9 +11,9 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-from bertune import terminal
+from bertune.core import terminal
+from bertune.core.hub import gated_advice, is_gated
 from bertune.errors import UserError, first_line
-from bertune.hub import gated_advice, is_gated
 from bertune.nn.tokenizer import check_usable, fit_embeddings, loses_case
 
 

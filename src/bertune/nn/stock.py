@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from bertune.batch import Batch
-from bertune.sequences import group_by_length
+from bertune.core.batch import Batch
+from bertune.core.sequences import group_by_length
 
 GROUP_WASTE = 128  # padding tokens worth about one more pass
 # These mix neighbouring positions without the attention mask, so padding changes their answers.

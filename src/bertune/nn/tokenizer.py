@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from bertune import terminal
+from bertune.core import terminal
 from bertune.errors import UserError, counted
 
 CASED_SHARE = 0.01  # of a vocabulary. An uncased one has a few capitals too, such as mathematical letters

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bertune.batch import Batch
-from bertune.nn.attention import gather
+from bertune.core.batch import Batch
 from bertune.nn.heads import Head
+from bertune.nn.kernels.attention import gather
 from bertune.nn.network import Network
 from bertune.nn.stock import above_encoder, is_separable, stock_forward
 
@@ -61,7 +61,7 @@ class MaskedNetwork(TokenNetwork):
         logits = above_encoder(self.model)(inputs_embeds=picked[None])[0][0, 1:].float()
         if not self.next_sentence:
             return logits
-        pooled = self.model.bert.pooler(gather(states, batch.bounds[:-1])[:, None])
+        pooled = self.model.bert.pooler(gather(states, batch.cu_seqlens[:-1])[:, None])
         return torch.cat([logits, gather(self.model.cls.seq_relationship(pooled), batch.owners)], 1)
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:

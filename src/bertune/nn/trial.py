@@ -5,11 +5,11 @@ import copy
 import numpy as np
 import torch
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
+from bertune.core.sequences import Encoded
 from bertune.errors import first_line
 from bertune.nn.families import family_of
 from bertune.nn.network import Network
-from bertune.sequences import Encoded
 
 
 def forward_error(

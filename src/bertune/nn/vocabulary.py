@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from tokenizers import AddedToken
 
-from bertune import terminal
+from bertune.core import terminal
 
 
 @torch.no_grad()

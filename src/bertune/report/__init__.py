@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from bertune.core.overwriting import adopt, claim, may_replace, writing
 from bertune.errors import UserError
-from bertune.overwriting import adopt, claim, may_replace, writing
-from bertune.report.jobs import Job, find_jobs
 from bertune.report.page import render
-from bertune.report.privacy import FOOTER, page_omits_texts, run_omits_texts
-from bertune.report.ranking import rank
 from bertune.report.run_page import run_page
 from bertune.report.sweep_page import sweep_page
 from bertune.runs import Run
+from bertune.runs.jobs import Job, find_jobs
+from bertune.runs.privacy import FOOTER, page_omits_texts, run_omits_texts
+from bertune.runs.ranking import rank
 
 
 def write_report(folder: Path, texts: bool = True, restore_texts: bool = False) -> Path:

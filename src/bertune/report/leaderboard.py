@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bertune import terminal
-from bertune.overwriting import adopt, claim, may_replace, writing
-from bertune.records import write_csv
-from bertune.report.jobs import Job
-from bertune.report.ranking import Group, Ranking, rank
+from bertune.core import terminal
+from bertune.core.overwriting import adopt, claim, may_replace, writing
+from bertune.data.files.writers import write_csv
+from bertune.runs.jobs import Job
+from bertune.runs.ranking import Group, Ranking, rank
 
 
 def describe(settings: dict[str, str]) -> str:
@@ -23,20 +23,20 @@ def remark(group: Group) -> str:
 
 
 def show_ranking(ranking: Ranking) -> None:
-    for league in ranking.leagues:
-        lines = [["settings", "job ids", f"validation {league.monitor}", "spread", "training", ""]]
-        for group in league.groups:
+    for comparable in ranking.tables:
+        lines = [["settings", "job ids", f"validation {comparable.monitor}", "spread", "training", ""]]
+        for group in comparable.groups:
             spread = "-" if group.spread is None else f"{group.spread:.4f}"
             cells = [f"{group.mean:.4f}", spread, terminal.duration(group.seconds), remark(group)]
             lines.append([describe(group.settings), ",".join(job.name for job in group.jobs), *cells])
-        if league is ranking.leagues[-1]:
+        if comparable is ranking.tables[-1]:
             lines += [_unfinished_line(ranking, job) for job in ranking.unfinished]
         terminal.table(lines)
         terminal.say()
-        terminal.say("Verdict", league.verdict)
+        terminal.say("Verdict", comparable.verdict)
     for job in [job for job in ranking.unfinished if job.result.get("error")][:5]:
         terminal.note(job.result["error"], f"Job {job.name}", "red")
-    if len(ranking.leagues) > 1:
+    if len(ranking.tables) > 1:
         terminal.note("Jobs with different validation rows or metrics cannot be compared, and are ranked apart.")
 
 
@@ -99,9 +99,11 @@ def _rows(ranking: Ranking) -> Iterator[dict[str, Any]]:
         first = {"rank": place, "job": job.name, "status": job.status, **ranking.settings(job), "seed": seed}
         return first | more | scores | {"train_seconds": result.get("train_seconds"), "error": job.shareable_error}
 
-    for number, league in enumerate(ranking.leagues, 1):
-        for place, group in enumerate(league.groups, 1):
+    for number, comparable in enumerate(ranking.tables, 1):
+        for place, group in enumerate(comparable.groups, 1):
             summary = {"mean": round(group.mean, 6), "spread": group.spread and round(group.spread, 6)}
-            summary |= {"table": number} if len(ranking.leagues) > 1 else {}
-            yield from (row(job, place, monitor=league.monitor, **summary, remark=remark(group)) for job in group.jobs)
+            summary |= {"table": number} if len(ranking.tables) > 1 else {}
+            yield from (
+                row(job, place, monitor=comparable.monitor, **summary, remark=remark(group)) for job in group.jobs
+            )
     yield from map(row, ranking.unfinished)

@@ -9,8 +9,8 @@ from typing import Any
 
 import jinja2
 
-from bertune.tasks.intervals import format_interval
-from bertune.terminal import duration
+from bertune.core.terminal import duration
+from bertune.tasks.metrics.intervals import format_interval
 
 TEMPLATES = Path(__file__).parent / "templates"
 

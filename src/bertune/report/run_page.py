@@ -7,7 +7,7 @@ from bertune.report.charts import Axis, Chart, Series
 from bertune.report.curves import read_curves
 from bertune.runs import Run
 from bertune.tasks import task_of
-from bertune.tasks.diagnosis import remarks
+from bertune.tasks.metrics.diagnosis import remarks
 
 
 def run_page(run: Run) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def run_page(run: Run) -> dict[str, Any]:
         ],
     }
     if records := run.predictions("validation"):
-        page |= {name: views.VIEWS[name](task, records) for name in task.VIEWS}
+        page |= {name: views.VIEWS[name](task, records) for name in task.scorer.VIEWS}
         page["lengths"] = views.by_length(task, records)
         page["cut"] = sum(record["cut"] for record in records) / len(records)
         page["mistakes"] = views.mistakes(task, records, run.analysis["explanations"])

@@ -9,22 +9,26 @@ import numpy as np
 from bertune.report.charts import Axis, Chart, Series
 from bertune.report.curves import read_curves
 from bertune.report.leaderboard import describe, remark
-from bertune.report.ranking import League, Ranking
+from bertune.runs.ranking import ComparableRuns, Ranking
 
 COLOURED = 6  # the best groups; the others are grey
 
 
 def sweep_page(ranking: Ranking) -> dict[str, Any]:
     boards = [
-        {"league": league, "charts": _charts(league), "effects": [_effect(league, key) for key in ranking.varied]}
-        for league in ranking.leagues
+        {
+            "comparable": comparable,
+            "charts": _charts(comparable),
+            "effects": [_effect(comparable, key) for key in ranking.varied],
+        }
+        for comparable in ranking.tables
     ]
     return {"ranking": ranking, "boards": boards, "remark": remark}
 
 
-def _charts(league: League) -> list[Chart]:
+def _charts(comparable: ComparableRuns) -> list[Chart]:
     losses, scores, costs = [], [], []
-    for place, group in reversed(list(enumerate(league.groups))):  # the best is drawn last, on top
+    for place, group in reversed(list(enumerate(comparable.groups))):  # the best is drawn last, on top
         name, colour = describe(group.settings), place if place < COLOURED else None
         for job in group.jobs:
             history = job.result["history"]
@@ -33,22 +37,22 @@ def _charts(league: League) -> list[Chart]:
             seconds = np.array(steps) * job.result["train_seconds"] / job.result["train_steps"]
             losses.append(Series(seconds, values, name, "line", colour, most_points=25))
             times, metrics = ([entry[key] for entry in history] for key in ("train_seconds", "metrics"))
-            scores.append(Series(times, [one[league.monitor] for one in metrics], name, "line dots", colour))
+            scores.append(Series(times, [one[comparable.monitor] for one in metrics], name, "line dots", colour))
             costs.append(Series([job.result["train_seconds"]], [job.score], name, "dots", colour))
     if all(len(one.xs) == 1 for one in scores):  # they would repeat the last chart
         scores = []
     charts = {
         "Training loss": ("loss", losses),
-        f"Validation {league.monitor} while training": (league.monitor, scores),
-        f"Best {league.monitor} against training time": (league.monitor, costs),
+        f"Validation {comparable.monitor} while training": (comparable.monitor, scores),
+        f"Best {comparable.monitor} against training time": (comparable.monitor, costs),
     }
     return [Chart(title, Axis("seconds", zero=True), Axis(y), series) for title, (y, series) in charts.items()]
 
 
-def _effect(league: League, key: str) -> Chart:
+def _effect(comparable: ComparableRuns, key: str) -> Chart:
     """Every job's score by its value of one setting, and the mean for each value."""
     scores: dict[str, list[float]] = defaultdict(list)
-    for group in league.groups:
+    for group in comparable.groups:
         scores[group.settings[key]] += [job.score for job in group.jobs]
     try:
         values = sorted(scores, key=float)
@@ -62,4 +66,4 @@ def _effect(league: League, key: str) -> Chart:
         Series(places, [statistics.fmean(scores[value]) for value in values], "mean", "line dots"),
     ]
     x = Axis("", names=() if places is numbers else [value[-18:] for value in values])
-    return Chart(key, x, Axis(league.monitor), series if len(values) > 1 else [])
+    return Chart(key, x, Axis(comparable.monitor), series if len(values) > 1 else [])

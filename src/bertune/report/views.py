@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bertune.records import Record
+from bertune.core.records import Record
 from bertune.report.charts import Axis, Chart, Series
 from bertune.tasks.base import Task
 from bertune.tasks.maths import f1
@@ -28,7 +28,7 @@ def confusion(task: Task, records: Sequence[Record]) -> dict[str, Any]:
 
 def classes(task: Task, records: Sequence[Record]) -> dict[str, Any]:
     """The weakest first."""
-    outcomes = task.count_outcomes(records)
+    outcomes = task.scorer.count_outcomes(records)
     true, found, right = outcomes.true, outcomes.predicted, outcomes.right
     rows = [
         {
@@ -45,14 +45,14 @@ def classes(task: Task, records: Sequence[Record]) -> dict[str, Any]:
 
 def calibration(task: Task, records: Sequence[Record]) -> Chart:
     """Bins hold equally many rows, since a good model's confidences crowd near 1."""
-    pairs = np.array([(task.confidence(record), task.grade(record)) for record in records])
+    pairs = np.array([(task.confidence(record), task.scorer.grade(record)) for record in records])
     bins = np.array_split(pairs[pairs[:, 0].argsort(kind="stable")], max(1, min(CONFIDENCE_BINS, len(pairs) // 10)))
     sure, right = np.array([part.mean(0) for part in bins]).T
     ends = [min(sure.min(), right.min()), 1]
     gap = np.average(np.abs(sure - right), weights=list(map(len, bins)))
     series = [Series(ends, ends, style="guide", colour=None), Series(sure, right, style="line dots")]
     caption = f"On the dashed line the model is as sure as it is right. It is {100 * gap:.1f} points off on average."
-    return Chart("Calibration", Axis("confidence"), Axis(task.GRADE), series, caption)
+    return Chart("Calibration", Axis("confidence"), Axis(task.scorer.GRADE), series, caption)
 
 
 def scatter(task: Task, records: Sequence[Record]) -> Chart:
@@ -67,7 +67,7 @@ VIEWS = {view.__name__: view for view in (confusion, classes, calibration, scatt
 
 
 def by_length(task: Task, records: Sequence[Record]) -> list[dict[str, Any]]:
-    lengths, grades, cut = np.array([(one["length"], task.grade(one), one["cut"]) for one in records]).T
+    lengths, grades, cut = np.array([(one["length"], task.scorer.grade(one), one["cut"]) for one in records]).T
     bins = np.quantile(lengths, np.arange(1, LENGTH_BINS) / LENGTH_BINS).searchsorted(lengths)
     return [
         {
@@ -91,7 +91,7 @@ def mistakes(task: Task, records: Sequence[Record], explanations: dict[str, list
             "texts": [_shortened(text) for text in task.text_of(record)],
             "words": _shaded(explanations.get(str(record["row"]), [])),
         }
-        for record in task.worst(records)[:MISTAKES]
+        for record in task.scorer.worst(records)[:MISTAKES]
     ]
 
 

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from bertune.core.records import Record
 from bertune.data.labels import tidy
 from bertune.data.lists import is_written_list, parse_list
-from bertune.records import Record
 
 
 def read_answers(label: Any, context: str) -> list[Record]:

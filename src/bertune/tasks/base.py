@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import batched
 from typing import Any, ClassVar, NamedTuple, Self
@@ -11,18 +11,19 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from bertune.blueprint import Blueprint
-from bertune.config import Config, FileOptions, TaskOptions
+from bertune.config.schema import Config, FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.labels import tidy
 from bertune.data.rows import Rows, text_columns
+from bertune.data.training_data import TrainingData
 from bertune.errors import UserError
-from bertune.records import Record
-from bertune.sequences import Encoded
-from bertune.tasks.facts import Facts, join_facts
-from bertune.tasks.outcomes import ClassSets, Outcomes
+from bertune.tasks.metrics.inputs import Facts, join_facts
+from bertune.tasks.metrics.outcomes import ClassSets, Outcomes
 
 _DROPPED = np.empty(0, int)
 CHUNK_RECORDS, CHUNK_PROBABILITIES = 4096, 4_000_000  # the most that are turned into facts at once
@@ -72,6 +73,22 @@ class Task(ABC):
     PIPELINE: ClassVar[str | None] = "text-classification"  # transformers' name for the task, if it has one
     VIEWS: ClassVar[tuple[str, ...]] = ()  # for the report, of: confusion, classes, calibration, scatter
     GRADE: ClassVar[str]  # what the mean of `grade` is called
+
+    reader: ClassVar[Any]
+    training_data: TrainingData | None = field(default=None, kw_only=True, compare=False, repr=False)
+
+    def __init_subclass__(cls) -> None:
+        cls.reader = cls
+
+    @property
+    def scorer(self) -> Self:
+        return self
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The subclass's own fields, as `bertune.json` stores them."""
+        shared = {"labels", "training_data"}
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name not in shared}
 
     @cached_property
     def label_index(self) -> dict[str, int]:
@@ -141,7 +158,7 @@ class Task(ABC):
     # From rows to sequences
 
     @abstractmethod
-    def blueprint(self) -> Blueprint: ...
+    def head_spec(self) -> HeadSpec: ...
 
     def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
         return Framing(encoder, max_length, "windows" if self.USES_SPANS else encoder.settings.truncation)
@@ -175,7 +192,7 @@ class Task(ABC):
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record: ...
 
     @abstractmethod
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         """An answer with every part filled in, from which a typed file takes its schema."""
 
     def margin(self, answer: Record) -> float:
@@ -250,12 +267,12 @@ class Task(ABC):
         """How well one row was answered."""
 
     @abstractmethod
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         """0 for a right answer, and the higher the more confidently or badly wrong it is."""
 
     def worst(self, records: Sequence[Record]) -> list[Record]:
         """The mistakes, the worst first."""
-        return sorted(filter(self.blunder, records), key=self.blunder, reverse=True)
+        return sorted(filter(self.error_severity, records), key=self.error_severity, reverse=True)
 
     def class_sets(self, record: Record) -> ClassSets:
         """What is true of a row and what was predicted, as tuples that begin with a class, if the task has classes."""

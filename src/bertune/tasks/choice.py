@@ -8,20 +8,20 @@ from typing import Self
 
 import numpy as np
 
-from bertune.blueprint import Blueprint
-from bertune.config import Config, FileOptions, TaskOptions
+from bertune.config.schema import Config, FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.labels import class_names, label_key
 from bertune.data.rows import Rows
 from bertune.errors import UserError
-from bertune.records import Record
-from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Piece, Task
 from bertune.tasks.classification import Classification
 from bertune.tasks.maths import beats_chance, softmax
-from bertune.tasks.outcomes import Outcomes
+from bertune.tasks.metrics.outcomes import Outcomes
 
 _CANDIDATE = re.compile(r"((choice|option|ending|candidate|answer|sol|alternative)[ _-]?(\d+|[a-h])|[a-h])", re.I)
 
@@ -83,8 +83,8 @@ class Choice(Classification):
         """The model never sees a candidate's place, so the right one may always come first."""
         return []
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint("MultipleChoice", "choice")
+    def head_spec(self) -> HeadSpec:
+        return HeadSpec("MultipleChoice", "choice")
 
     def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
         if encoder.settings.truncation == "windows":

@@ -7,19 +7,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.blueprint import Blueprint
-from bertune.config import Config, TaskOptions
+from bertune.config.schema import Config, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.labels import class_names, class_notes, count_classes, namer
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
-from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.calibration import MOST_LOGITS, fit_temperature
-from bertune.tasks.class_metrics import ClassCounts, macro_auroc
-from bertune.tasks.facts import BlockMatrix, Facts
 from bertune.tasks.maths import beats_chance, log, pooled, softmax
-from bertune.tasks.outcomes import ClassSets, Outcomes
+from bertune.tasks.metrics.class_counts import ClassCounts, macro_auroc
+from bertune.tasks.metrics.inputs import BlockMatrix, Facts
+from bertune.tasks.metrics.outcomes import ClassSets, Outcomes
 from bertune.tasks.probabilities import Probabilities, as_array, as_plain
 
 USEFUL_RECALL = 0.2  # how far macro recall must be on the way from chance to 1, to make up for a poor accuracy
@@ -92,8 +92,8 @@ class Classification(Task):
             f"occurs once, for a typo or a footer ({list_rows(numbers[lone])})."
         ]
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint("SequenceClassification", "softmax", len(self.labels))
+    def head_spec(self) -> HeadSpec:
+        return HeadSpec("SequenceClassification", "softmax", len(self.labels))
 
     def target(self, label: str) -> np.ndarray:
         return np.array(self.label_index[label])
@@ -111,7 +111,7 @@ class Classification(Task):
     def _array(self, record: Record) -> np.ndarray:
         return as_array(record["probabilities"], self.label_index)
 
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         return as_plain(self._answer(np.ones(len(self.labels))))
 
     def margin(self, answer: Record) -> float:
@@ -182,7 +182,7 @@ class Classification(Task):
     def grade(self, record: Record) -> float:
         return float(record["prediction"] == record["label"])
 
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         return (1 - self.grade(record)) * record["probabilities"][record["prediction"]]
 
     def class_sets(self, record: Record) -> ClassSets:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from bertune.core.records import Record
 from bertune.data.files.conll import TAG
 from bertune.data.labels import label_key, tidy
 from bertune.data.lists import is_written_list, parse_list
 from bertune.data.rows import Rows, list_rows
 from bertune.data.words import Words, is_inside_word
 from bertune.errors import UserError, counted
-from bertune.records import Record
 from bertune.tasks.offsets import Span, choose_counting
 
 MOST_IN_WORDS = 0.05  # if more of the training spans start or end inside a word, the model tags parts of words

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import TextEncoder, Tokens
-from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Task
 
 

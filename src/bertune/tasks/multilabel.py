@@ -8,21 +8,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.blueprint import Blueprint
-from bertune.config import FileOptions, TaskOptions
+from bertune.config.schema import FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
-from bertune.data.files.clues import LABEL_NAMES, name_rank
 from bertune.data.files.flags import FLAG_COLUMNS, find_flags, read_flags, unlabelled_rows, unused_column_notes
+from bertune.data.files.heuristics import LABEL_NAMES, name_rank
 from bertune.data.labels import class_names, class_notes, label_key, namer, tidy
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.errors import UserError
-from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
-from bertune.tasks.facts import Facts, IndexSets
 from bertune.tasks.label_sets import RARE_SEPARATORS, SEPARATORS, find_separators, separator_notes, split_cell
 from bertune.tasks.maths import beats_chance, f1, log, logit, pooled
-from bertune.tasks.outcomes import Outcomes
+from bertune.tasks.metrics.inputs import Facts, IndexSets
+from bertune.tasks.metrics.outcomes import Outcomes
 from bertune.tasks.probabilities import Probabilities, as_array
 
 
@@ -128,8 +128,8 @@ class Multilabel(Task):
             return []
         return [f"{origin}: no row has more than one label. If {joined[0]!r} is several, put | between them."]
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint("SequenceClassification", "multilabel", len(self.labels), {"shares": self.shares})
+    def head_spec(self) -> HeadSpec:
+        return HeadSpec("SequenceClassification", "multilabel", len(self.labels), {"shares": self.shares})
 
     def target(self, label: list[str]) -> np.ndarray:
         target = np.zeros(len(self.labels), np.float32)
@@ -141,7 +141,7 @@ class Multilabel(Task):
         prediction = [self.labels[place] for place in np.flatnonzero(probabilities > 0.5)]
         return {"prediction": prediction, "probabilities": Probabilities(self.label_index, probabilities)}
 
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         return {"prediction": self.labels, "probabilities": dict.fromkeys(self.labels, 1.0)}
 
     def margin(self, answer: Record) -> float:
@@ -185,7 +185,7 @@ class Multilabel(Task):
     def grade(self, record: Record) -> float:
         return float(record["prediction"] == record["label"])
 
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         wrong = set(record["prediction"]) ^ set(record["label"])
         return sum(abs(record["probabilities"][name] - (name in record["label"])) for name in wrong)
 

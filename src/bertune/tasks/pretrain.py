@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.blueprint import Blueprint
-from bertune.config import FileOptions, TaskOptions
+from bertune.config.schema import FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import NO_SPANS, Text, TextEncoder, Tokens
 from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
 from bertune.data.rows import Rows
-from bertune.records import Record
-from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.masking import chosen_count, corrupt, mask_token, sentence_pair
 
@@ -52,8 +52,8 @@ class Pretraining(Task):
     def labels_of(self, rows: Rows) -> list[bool]:
         return [True] * len(rows.usable)
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint("MaskedLM", "masked", options={"next_sentence": self.next_sentence})
+    def head_spec(self) -> HeadSpec:
+        return HeadSpec("MaskedLM", "masked", options={"next_sentence": self.next_sentence})
 
     def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
         second_text = (encoder.templates[2].specials - encoder.templates[1].specials) * self.next_sentence
@@ -127,7 +127,7 @@ class Pretraining(Task):
         parts = zip(self._around_masks(text[0], encoder), [*fills, ""], strict=True)
         return {"prediction": "".join(part + fill for part, fill in parts), "masks": masks}
 
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         return {"prediction": "", "masks": [[{"token": "", "probability": 1.0}]]}
 
     def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
@@ -147,6 +147,6 @@ class Pretraining(Task):
     def grade(self, record: Record) -> float:
         return record["masked_right"] / max(record["masked"], 1)
 
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         """No row has an answer of its own to be wrong about."""
         return 0.0

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bertune.records import Record
+from bertune.core.records import Record
 
 MANY_CLASSES = 200  # with more than these, a run stores only part of each row's probabilities
 STORED_CLASSES = 10

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.blueprint import Blueprint
-from bertune.config import FileOptions, TaskOptions
+from bertune.config.schema import FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
-from bertune.data.files.clues import fold
+from bertune.data.files.heuristics import fold
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.data.words import TokenWords, spaced_out
 from bertune.errors import UserError, counted
-from bertune.records import Record
-from bertune.sequences import Encoded
 from bertune.tasks.answers import has_moved, read_answers
 from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.maths import f1, softmax
@@ -93,8 +93,8 @@ class QuestionAnswering(Task):
             f"({list_rows(numbers)}). Using the nearest place where the answer occurs."
         ]
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint("QuestionAnswering", "span")
+    def head_spec(self) -> HeadSpec:
+        return HeadSpec("QuestionAnswering", "span")
 
     def encode(self, example: Example) -> list[Encoded]:
         question, context = example.tokens
@@ -113,14 +113,14 @@ class QuestionAnswering(Task):
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
         words = TokenWords(text[1], tokens[1].spans)
         if not len(words):
-            return self.specimen()
+            return self.example_output()
         logits, first, last, probability = max(map(_best_span, pieces))
         if self.may_abstain and (doubt := min(pieces, key=lambda one: one.outputs[0].sum())).outputs[0].sum() > logits:
-            return self.specimen() | {"score": float(softmax(doubt.outputs, 0)[0].prod())}
+            return self.example_output() | {"score": float(softmax(doubt.outputs, 0)[0].prod())}
         start, end = words.extent(words.word_ids[first], words.word_ids[last])  # an answer takes whole words
         return {"prediction": text[1][start:end], "start": start, "end": end, "score": probability}
 
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         return {"prediction": "", "start": 0, "end": 0, "score": 0.0}
 
     def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
@@ -136,7 +136,7 @@ class QuestionAnswering(Task):
     def grade(self, record: Record) -> float:
         return self._match(record)[1]
 
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         return (1 - self.grade(record)) * record["score"]
 
     def show(self, value: str | list[Record]) -> str:

@@ -8,19 +8,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.blueprint import Blueprint
-from bertune.config import FileOptions, TaskOptions
+from bertune.config.schema import FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
-from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
+from bertune.data.files.heuristics import LABEL_NAMES, is_id_name, name_rank
 from bertune.data.labels import listed, tidy
 from bertune.data.numbers import NumberFormat
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
-from bertune.records import Record
 from bertune.tasks.base import Metric, Piece, Task
 from bertune.tasks.maths import beats_chance, pooled
-from bertune.tasks.outcomes import Outcomes
+from bertune.tasks.metrics.outcomes import Outcomes
 
 FP32_STEPS = 1000  # how many values fp32 must be able to tell apart within one standard deviation of the labels
 OUTLIER_GAP = 10  # a label is far out if it lies this many times the others' whole range away from them
@@ -129,9 +129,9 @@ class Regression(Task):
             f"minus {self.offset!r}. bertune adds that back. If you use the model without bertune, add it yourself."
         ]
 
-    def blueprint(self) -> Blueprint:
+    def head_spec(self) -> HeadSpec:
         scale = {"mean": self.mean - self.offset, "spread": self.spread}
-        return Blueprint("SequenceClassification", "regression", 1, scale)
+        return HeadSpec("SequenceClassification", "regression", 1, scale)
 
     def target(self, label: float) -> np.ndarray:
         return np.array(label - self.offset, np.float32)
@@ -139,7 +139,7 @@ class Regression(Task):
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
         return {"prediction": float(pooled(pieces)[0]) + self.offset}
 
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         return {"prediction": 0.0}
 
     def focus(self, answer: Record) -> np.ndarray:
@@ -164,7 +164,7 @@ class Regression(Task):
     def grade(self, record: Record) -> float:
         return abs(record["prediction"] - record["label"])
 
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         return self.grade(record)
 
     def show(self, value: float) -> str:

@@ -7,19 +7,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from bertune.blueprint import Blueprint
-from bertune.config import FileOptions, TaskOptions
+from bertune.config.schema import FileOptions, TaskOptions
+from bertune.core.head_spec import HeadSpec
+from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
-from bertune.data.files.clues import name_rank
+from bertune.data.files.heuristics import name_rank
 from bertune.data.files.word_lists import holds_flat_lists, with_word_lists
 from bertune.data.framing import Windows
 from bertune.data.labels import count_classes, label_key, namer, spelling_notes
 from bertune.data.rows import Rows, text_columns
 from bertune.data.words import TokenWords, Words
 from bertune.errors import UserError
-from bertune.records import Record
-from bertune.sequences import Encoded
 from bertune.tasks.base import Example, Metric, Piece, Task
 from bertune.tasks.entities import Annotations, entity, runs
 from bertune.tasks.maths import f1
@@ -96,8 +96,8 @@ class Tagging(Task):
         found = Annotations(rows, self.numbered_tags or self.labels)
         return spelling_notes(found.types, self._types, rows.table.origin) + found.notes(self.whole_words)
 
-    def blueprint(self) -> Blueprint:
-        return Blueprint("TokenClassification", "tags", len(self.labels))
+    def head_spec(self) -> HeadSpec:
+        return HeadSpec("TokenClassification", "tags", len(self.labels))
 
     def loss_terms(self, windows: Windows) -> np.ndarray:
         return windows.kept
@@ -132,7 +132,7 @@ class Tagging(Task):
         ]
         return {"prediction": entities}
 
-    def specimen(self) -> Record:
+    def example_output(self) -> Record:
         return {"prediction": [entity("a", "a", 0, 1) | {"score": 1.0}]}
 
     def fields(self, text: Text) -> Record:
@@ -160,9 +160,9 @@ class Tagging(Task):
         return true, found
 
     def grade(self, record: Record) -> float:
-        return float(not self.blunder(record))
+        return float(not self.error_severity(record))
 
-    def blunder(self, record: Record) -> float:
+    def error_severity(self, record: Record) -> float:
         return len(set.symmetric_difference(*self.class_sets(record)))
 
     def show(self, value: list[Record]) -> str:

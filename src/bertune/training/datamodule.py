@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from lightning import LightningDataModule
 
-from bertune.batch import Batch, Whole
-from bertune.config import Config
+from bertune.config.schema import Config
+from bertune.core.batch import Batch, GlobalBatch
 from bertune.data.encoding import TextEncoder
-from bertune.data.sampling import RandomBatches, deal
+from bertune.data.sampling import RandomBatches, shard
 from bertune.data.tokenized import TokenizedSplit
+from bertune.tasks.corpus import Corpus
 from bertune.tasks.examples import Examples
-from bertune.training.corpus import Corpus
 
 
 def examples_of(corpus: Corpus, name: str, encoder: TextEncoder, max_length: int | None = None) -> Examples:
@@ -59,15 +59,15 @@ class TrainingBatches:
 
     def _pack(self, chosen: np.ndarray, step_terms: int, seed: tuple[int, int]) -> Batch:
         lengths = self.examples.lengths[chosen]
-        own = chosen[deal(lengths, self.ranks) == self.rank]
+        own = chosen[shard(lengths, self.ranks) == self.rank]
         # Lightning averages over ranks and over accumulated batches, so the scale makes those into sums.
         # A rank that is dealt nothing must still take the step, on an example that counts for nothing.
         scale = self.ranks * self.accumulate / step_terms if len(own) else 0.0
-        whole = Whole(len(chosen), int(lengths.sum()), float(self._terms[chosen].sum() / step_terms), scale)
+        whole = GlobalBatch(len(chosen), int(lengths.sum()), float(self._terms[chosen].sum() / step_terms), scale)
         return Batch.pack(*self.examples.encode(own if len(own) else chosen[:1], seed))._replace(whole=whole)
 
 
-class TextData(LightningDataModule):
+class TextDataModule(LightningDataModule):
     def __init__(self, corpus: Corpus, encoder: TextEncoder, config: Config) -> None:
         super().__init__()
         self.corpus, self.encoder, self.accumulate = corpus, encoder, config.trainer.accumulate_grad_batches

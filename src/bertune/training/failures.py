@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 
 from safetensors import SafetensorError
 
-from bertune import terminal
+from bertune.core import terminal
+from bertune.core.overwriting import remove_if_ours
 from bertune.errors import Interrupted, Pruned, UserError, first_line
-from bertune.overwriting import remove_if_ours
 from bertune.runs import Run
 
 

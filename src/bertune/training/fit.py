@@ -7,26 +7,27 @@ from typing import Any
 
 from lightning import Callback
 
-from bertune.config import Config
-from bertune.overwriting import check_replaceable, claim
-from bertune.quiet import quiet_libraries
+from bertune.config.overrides import by_key
+from bertune.config.schema import Config
+from bertune.core.overwriting import check_replaceable, claim
+from bertune.core.quiet import quiet_libraries
+from bertune.core.storage import remove
 from bertune.report import claim_report
-from bertune.runs import Run, by_key
-from bertune.storage import remove
+from bertune.runs import Run
+from bertune.tasks.corpus import Corpus, load_corpus
 from bertune.training import loop
-from bertune.training.conclusion import conclude
-from bertune.training.corpus import Corpus, load_corpus
+from bertune.training.distributed.processes import local_ranks
 from bertune.training.failures import advising, recording_failure
-from bertune.training.preparation import prepare
-from bertune.training.processes import local_ranks
+from bertune.training.finalize import finalize
+from bertune.training.loggers import tracking
 from bertune.training.provenance import check_same_data, provenance, record_data_paths
+from bertune.training.setup import prepare
 from bertune.training.stopping import StopRequests
 from bertune.training.summary import show_plan, show_result
-from bertune.training.tracking import tracking
 
 
 @dataclass
-class Order:
+class RunRequest:
     """What to run, and where."""
 
     config: Config
@@ -39,7 +40,7 @@ class Order:
     check_data: Callable[[Corpus], None] | None = None  # may refuse the data, before anything is written
 
 
-def fit(order: Order, resuming: bool = False) -> None:
+def fit(order: RunRequest, resuming: bool = False) -> None:
     """A job of a sweep leaves the test split unscored."""
     config, run, stop = order.config, order.run, StopRequests()
     with quiet_libraries(), stop.listening(), advising(run):
@@ -73,11 +74,11 @@ def fit(order: Order, resuming: bool = False) -> None:
                 stop.deferring = False
                 stop.raise_if_received()
                 gc.collect()  # Lightning's objects refer to each other, and hold the optimiser's state
-                conclude(config, job.data.corpus, run, test=order.sweep is None, device=job.placement.device)
+                finalize(config, job.data.corpus, run, test=order.sweep is None, device=job.placement.device)
                 show_result(run)
 
 
-def _claim_outputs(order: Order, trained: bool) -> None:
+def _claim_outputs(order: RunRequest, trained: bool) -> None:
     """Refuse before training if the run would have to replace a file that a user made or edited."""
     run, force = order.run, order.force
     claim_report(run.path, texts=True, force=force)
@@ -95,4 +96,4 @@ def score_on_test(config: Config, run: Run) -> None:
         corpus = load_corpus(config)
         check_same_data(run, corpus)
         with tracking(config, run, corpus.task):
-            conclude(config, corpus, run, test=True, device="cpu" if config.trainer.accelerator == "cpu" else None)
+            finalize(config, corpus, run, test=True, device="cpu" if config.trainer.accelerator == "cpu" else None)

@@ -7,21 +7,21 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import Logger
 
+from bertune.core.hardware import NO_FUSED_ATTENTION_DROPOUT
 from bertune.errors import UserError
-from bertune.hardware import NO_FUSED_ATTENTION_DROPOUT
 from bertune.runs import Run
-from bertune.training.allocator import move_to_lasting_memory
-from bertune.training.budget import KeepToBudget, SpeedProbe, Work
-from bertune.training.checkpoints import Checkpoints
-from bertune.training.meter import Meter
-from bertune.training.module import FineTuning
+from bertune.training.callbacks.best_model import KeepBest
+from bertune.training.callbacks.budget import KeepToBudget, SpeedProbe, Work
+from bertune.training.callbacks.checkpoints import Checkpoints
+from bertune.training.callbacks.cpu_memory import move_to_lasting_memory
+from bertune.training.callbacks.meter import Meter
+from bertune.training.callbacks.progress import Progress
+from bertune.training.distributed.collectives import broadcast, connected, gather
+from bertune.training.module import FineTuneModule
 from bertune.training.optimizer import Schedule, count_steps, steps_per_epoch
-from bertune.training.preparation import Prepared
-from bertune.training.progress import Progress
-from bertune.training.selection import KeepBest
+from bertune.training.setup import TrainingSetup
 from bertune.training.stopping import StopRequests
 from bertune.training.summary import show_schedule
-from bertune.training.team import connected, gather, leaders
 
 
 class StopWithSchedule(Callback):
@@ -35,17 +35,19 @@ class StopWithSchedule(Callback):
         self.on_train_batch_end(trainer, module)  # a run may be resumed after its last step
 
 
-def plan_steps(job: Prepared) -> int:
+def plan_steps(job: TrainingSetup) -> int:
     budget = job.config.budget_seconds
     if budget is None:
         return count_steps(job.config.trainer, len(job.data.batches), len(job.manifest.labels))
     probe = SpeedProbe(budget)
-    job.placement.trainer([probe], limit_val_batches=0).fit(FineTuning(job, schedule=None), job.data)
+    job.placement.trainer([probe], limit_val_batches=0).fit(FineTuneModule(job, schedule=None), job.data)
     job.data.batches.set_epoch(0)
-    return leaders(max(1, Work(job.data).steps_for(probe.tokens_per_second * (budget - probe.seconds))))
+    return broadcast(max(1, Work(job.data).steps_for(probe.tokens_per_second * (budget - probe.seconds))))
 
 
-def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logger], extra: Sequence[Callback]) -> None:
+def train(
+    job: TrainingSetup, run: Run | None, stop: StopRequests, loggers: list[Logger], extra: Sequence[Callback]
+) -> None:
     """Train from the run's checkpoint if it has one, and record the outcome. Only the leader is given the `run`."""
     config = job.config
     if job.placement.device.type == "cpu":
@@ -55,9 +57,9 @@ def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logg
     with connected(job.placement.trainer()):
         _check_ranks_agree(job)
         stored: Any = run and (run.checkpoint, run.checkpoint.exists(), run.result.get("planned_steps"))
-        checkpoint, resuming, planned = leaders(stored)
+        checkpoint, resuming, planned = broadcast(stored)
         schedule = Schedule(planned or plan_steps(job), config.optim.warmup, config.optim.schedule == "linear")
-        module, meter = FineTuning(job, schedule), Meter()
+        module, meter = FineTuneModule(job, schedule), Meter()
 
         callbacks = [Checkpoints(checkpoint, config.checkpoint.seconds, meter, stop), meter]
         if config.budget_seconds:
@@ -73,7 +75,7 @@ def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logg
         if module.task.SELF_SUPERVISED and not resuming:  # the model can do this task already: see how well
             trainer.validate(module, job.data, verbose=False)
         trainer.fit(module, job.data, ckpt_path=checkpoint if resuming else None)
-        if leaders(run and trainer.global_step not in [entry["step"] for entry in keep_best.history]):
+        if broadcast(run and trainer.global_step not in [entry["step"] for entry in keep_best.history]):
             trainer.validate(module, job.data, verbose=False)  # the last weights always get their chance
     if run:
         run.update(
@@ -84,7 +86,7 @@ def train(job: Prepared, run: Run | None, stop: StopRequests, loggers: list[Logg
         )
 
 
-def _check_ranks_agree(job: Prepared) -> None:
+def _check_ranks_agree(job: TrainingSetup) -> None:
     if job.placement.ranks > 1:
         first, *others = gather((job.config, job.data.corpus.fingerprint))
         if any(other != first for other in others):
@@ -94,8 +96,8 @@ def _check_ranks_agree(job: Prepared) -> None:
             )
 
 
-def _early_stopping(job: Prepared) -> list[Callback]:
+def _early_stopping(job: TrainingSetup) -> list[Callback]:
     if not (patience := job.config.early_stopping):
         return []
-    mode = "max" if job.data.corpus.task.METRICS[job.monitor].sign > 0 else "min"
+    mode = "max" if job.data.corpus.task.scorer.METRICS[job.monitor].sign > 0 else "min"
     return [EarlyStopping(f"validation/{job.monitor}", patience=patience, mode=mode, check_on_train_epoch_end=False)]

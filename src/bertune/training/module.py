@@ -8,25 +8,25 @@ from lightning import LightningModule
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
-from bertune.batch import Batch
+from bertune.core.batch import Batch
+from bertune.core.records import Record
 from bertune.errors import diverged
 from bertune.inference.engine import TorchEngine
 from bertune.inference.scoring import Scoring
-from bertune.records import Record
+from bertune.training.distributed.collectives import gather
 from bertune.training.optimizer import Schedule, build_optimizer, clip_in_step
-from bertune.training.preparation import Prepared
-from bertune.training.team import gather
+from bertune.training.setup import TrainingSetup
 
 # A CPU takes a larger batch in several passes. The gradient is the same, and memory stops growing with the batch.
 CPU_PASS_TOKENS = 2560
 
 
-class FineTuning(LightningModule):
+class FineTuneModule(LightningModule):
     """`schedule` is None in a dry run, whose steps cost the usual time but change no weight."""
 
     class_weights: Tensor | None
 
-    def __init__(self, job: Prepared, schedule: Schedule | None) -> None:
+    def __init__(self, job: TrainingSetup, schedule: Schedule | None) -> None:
         super().__init__()
         self.network, self.config, self.schedule = job.network, job.config, schedule
         self.corpus, self.task, self.monitor = job.data.corpus, job.data.corpus.task, job.monitor
@@ -124,7 +124,7 @@ class FineTuning(LightningModule):
         if not all(np.isfinite(piece.outputs).all() for pieces in self.scoring.pieces.values() for piece in pieces):
             raise diverged(self.global_step)
         self.records = self.scoring.answers(self.corpus.splits["validation"].texts())
-        self.metrics = self.task.score(self.records)
+        self.metrics = self.task.scorer.score(self.records)
         self.log_dict({f"validation/{name}": value for name, value in self.metrics.items()}, logger=False)
 
     def on_validation_end(self) -> None:

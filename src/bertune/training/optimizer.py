@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bertune.config import OptimConfig, TrainerConfig
+from bertune.config.schema import OptimConfig, TrainerConfig
 from bertune.nn.network import Network
 
 

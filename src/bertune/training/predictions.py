@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from bertune.overwriting import writing_in_training
-from bertune.records import Record, write_json_lines
+from bertune.core.overwriting import writing_in_training
+from bertune.core.records import Record
+from bertune.data.files.writers import write_json_lines
 from bertune.runs import Run
+from bertune.tasks.corpus import Corpus
 from bertune.tasks.examples import Examples
 from bertune.tasks.probabilities import as_stored
-from bertune.training.corpus import Corpus
 
 
 def write_predictions(run: Run, name: str, corpus: Corpus, examples: Examples, records: Iterable[Record]) -> None:

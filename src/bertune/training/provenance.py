@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bertune import __version__
-from bertune.config import Config
+from bertune.config.schema import Config
+from bertune.core.hub import loaded_commit
 from bertune.errors import UserError
-from bertune.hub import loaded_commit
 from bertune.runs import Run
-from bertune.training.corpus import Corpus
-from bertune.training.preparation import Prepared
+from bertune.tasks.corpus import Corpus
+from bertune.training.setup import TrainingSetup
 
 
-def provenance(job: Prepared) -> dict[str, Any]:
+def provenance(job: TrainingSetup) -> dict[str, Any]:
     corpus, config, settings = job.data.corpus, job.config, asdict(job.config)
     # Stored so that the run can be resumed from any working directory.
     settings["data"] |= _data_paths(config, corpus)

@@ -1,20 +1,20 @@
 """What a run prints before it starts and when it is done."""
 
-from bertune import terminal
-from bertune.config import Config
+from bertune.config.schema import Config
+from bertune.core import terminal
 from bertune.data.rows import describe_columns
 from bertune.errors import counted
 from bertune.inference.score_table import score_rows
 from bertune.runs import Run
 from bertune.tasks import task_of
-from bertune.training.preparation import Prepared
+from bertune.training.setup import TrainingSetup
 
 
-def show_plan(job: Prepared) -> None:
+def show_plan(job: TrainingSetup) -> None:
     config, corpus, train = job.config, job.data.corpus, job.data.train
     weights = sum(parameter.numel() for parameter in job.network.parameters())
     trained = sum(parameter.numel() for parameter in job.network.parameters() if parameter.requires_grad)
-    head = config.head._target_ or ("bce" if config.head.name == "bce" else corpus.task.blueprint().head)
+    head = config.head._target_ or ("bce" if config.head.name == "bce" else corpus.task.head_spec().head)
     terminal.say("Model", f"{config.model.name}, {head} head, training {trained:,} of {weights:,} weights")
 
     rows = ", ".join(f"{len(split):,} {name}" for name, split in corpus.splits.items())

@@ -9,8 +9,8 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from bertune import terminal
-from bertune.config import Config
+from bertune.config.schema import Config
+from bertune.core import terminal
 from bertune.errors import Pruned, UserError, first_line
 from bertune.runs import Run
 from bertune.tasks import Task
@@ -77,7 +77,7 @@ def _start(wandb: Any, config: Config, run: Run) -> Any:
 
 def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task) -> None:
     result, records = run.result, run.predictions("validation")
-    if "confusion" in task.VIEWS:
+    if "confusion" in task.scorer.VIEWS:
         # The library's own helper lists every pair of classes, empty ones too.
         counts = Counter((record["label"], record["prediction"]) for record in records)
         table = wandb.Table(["Actual", "Predicted", "nPredictions"], data=[[*pair, n] for pair, n in counts.items()])
@@ -85,7 +85,7 @@ def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task)
         chart = wandb.plot_table("wandb/confusion_matrix/v1", table, fields, {"title": "Validation"})
         tracked.log({"confusion_matrix": chart})
     if config.logger.texts:
-        worst = task.worst(records)[:UPLOADED_MISTAKES]
+        worst = task.scorer.worst(records)[:UPLOADED_MISTAKES]
         rows = [["\n".join(task.text_of(one)), task.show(one["label"]), task.show(one["prediction"])] for one in worst]
         tracked.log({"mistakes": wandb.Table(["text", "label", "prediction"], data=rows)})
     if config.logger.weights:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from bertune.config import FileOptions
-from bertune.data.files.clues import (
+from bertune.config.schema import FileOptions
+from bertune.data.files.heuristics import (
     LABEL_NAMES,
     TEXT_NAMES,
     Profile,

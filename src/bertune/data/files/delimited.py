@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from bertune.config import FileOptions
-from bertune.data.files.clues import is_sentence, is_usual_name
+from bertune.config.schema import FileOptions
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.dialect import NO_DELIMITER, Dialect, QuoteGuess, learn_dialect, records
+from bertune.data.files.formulas import needs_guard, unguard
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, is_prediction_header, profiles, usual_width
+from bertune.data.files.heuristics import is_sentence, is_usual_name
 from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Row, Table, setting
 from bertune.errors import UserError, counted
-from bertune.formulas import needs_guard, unguard
 
 DELIMITERS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 SPELLINGS = DELIMITERS | {"\\t": "\t", "space": " ", "none": NO_DELIMITER}

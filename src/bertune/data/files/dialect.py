@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from statistics import mode
 from typing import NamedTuple
 
-from bertune.data.files.clues import fold, is_number
 from bertune.data.files.decoding import BOM
+from bertune.data.files.heuristics import fold, is_number
 from bertune.data.files.table import HEAD_ROWS, MAX_CELL, MAX_ROW, Row, too_long
 
 NO_DELIMITER = "\x1f"  # the csv module needs one; this is ASCII's unit separator, which nobody types

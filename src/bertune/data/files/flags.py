@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from bertune.data.files.clues import LABEL_NAMES, is_id_name, name_rank
 from bertune.data.files.columns import Column
+from bertune.data.files.heuristics import LABEL_NAMES, is_id_name, name_rank
 from bertune.data.files.table import Table
 from bertune.data.labels import is_spreadsheet_error, label_key, listed
 from bertune.data.lists import is_written_list

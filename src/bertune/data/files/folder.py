@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from bertune.config import FileOptions
+from bertune.config.schema import FileOptions
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.store import store_rows
 from bertune.data.files.table import MAX_CELL, MB, Table

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from bertune.config import FileOptions
+from bertune.config.schema import FileOptions
 from bertune.data.files.conll import CONLL_SUFFIXES, looks_like_conll, read_conll
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.delimited import read_delimited

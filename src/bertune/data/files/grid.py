@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from bertune.config import FileOptions
-from bertune.data.files.clues import is_unnamed
+from bertune.config.schema import FileOptions
 from bertune.data.files.header import extent, find_header, unique_names, usual_width
+from bertune.data.files.heuristics import is_unnamed
 from bertune.data.files.store import store_rows
 from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, BlankRows, Row, Table, check_width, setting
 from bertune.errors import UserError, counted

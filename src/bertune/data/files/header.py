@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from bertune.config import FileOptions
-from bertune.data.files.clues import Profile, fold, is_date, is_number, is_sentence, is_usual_name
+from bertune.config.schema import FileOptions
+from bertune.data.files.heuristics import Profile, fold, is_date, is_number, is_sentence, is_usual_name
 from bertune.data.files.table import Row, setting
 from bertune.errors import UserError
 

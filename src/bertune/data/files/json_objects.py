@@ -9,10 +9,10 @@ from typing import Any
 
 import ijson
 
+from bertune.core.records import Record
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.table import MAX_ROW, too_long
 from bertune.errors import UserError, first_line
-from bertune.records import Record
 
 # Python's json module writes NaN and half surrogate pairs, and people type tabs. ijson refuses or garbles them.
 _LAX = re.compile(r"NaN|Infinity|\\u[dD][89a-fA-F]|\S\s*\t")

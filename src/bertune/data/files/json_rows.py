@@ -11,16 +11,16 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from bertune.data.files.clues import fold
+from bertune.core.records import Record
 from bertune.data.files.column_types import kind_of, scalar_type
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.header import unique_names
+from bertune.data.files.heuristics import fold
 from bertune.data.files.json_objects import json_objects
 from bertune.data.files.squad import is_squad, questions
 from bertune.data.files.store import iter_batches, store_batches, store_rows
 from bertune.data.files.table import BlankRows, Table, check_width
 from bertune.errors import counted
-from bertune.records import Record
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -9,11 +9,11 @@ from operator import itemgetter
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bertune.core.records import Record
 from bertune.data.files.column_types import kind_of, scalar_type
 from bertune.data.files.store import iter_batches
 from bertune.data.files.table import Table
-from bertune.records import Record
-from bertune.spreadsheet import Formatted
+from bertune.data.files.workbook_writer import Formatted
 
 
 def output_rows(table: Table, suffix: str) -> Iterator[Record]:

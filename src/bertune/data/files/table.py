@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from bertune.core.records import Record
 from bertune.errors import UserError
-from bertune.records import Record
 
 MB, GB = 10**6, 10**9
 MAX_FILE = 10 * GB  # on disk, and again once unpacked

@@ -13,13 +13,13 @@ import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.utils.escape import unescape
 
-from bertune.config import FileOptions
-from bertune.data.files.clues import fold, is_usual_name
+from bertune.config.schema import FileOptions
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, given_names
+from bertune.data.files.heuristics import fold, is_usual_name
 from bertune.data.files.table import HEAD_ROWS, MAX_WORKBOOK, Row, Table, check_size, setting
+from bertune.data.files.workbook_writer import Formatted
 from bertune.errors import UserError, counted, first_line
-from bertune.spreadsheet import Formatted
 
 type Sheet = Any  # openpyxl's read-only worksheet, which has no public type
 

@@ -1,0 +1,1 @@
+"""A run's settings: their schema, and how Hydra composes them from `conf/`."""

@@ -1,0 +1,9 @@
+"""Overrides, as in `optim.lr=2e-5`."""
+
+from collections.abc import Iterable
+
+
+def by_key(overrides: Iterable[str]) -> dict[str, str]:
+    """The value that each of a run's overrides gives its key."""
+    pairs = (override.partition("=") for override in overrides)
+    return {key.lstrip("+"): value for key, _, value in pairs}

@@ -1,0 +1,1 @@
+"""What every layer shares: batches, hardware, safe file writing and the terminal."""

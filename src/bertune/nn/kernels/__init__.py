@@ -1,0 +1,1 @@
+"""Fast versions of single operations."""

@@ -1,0 +1,1 @@
+"""Grid sweeps and searches: many runs in one folder."""

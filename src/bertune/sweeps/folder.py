@@ -1,0 +1,139 @@
+"""The folder of a sweep or a search: holding it while jobs run, and then scoring the winner and writing the table."""
+
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from operator import call
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from bertune.config.compose import to_config
+from bertune.config.schema import Config
+from bertune.core import terminal
+from bertune.core.overwriting import adopt, remove_if_ours, writing
+from bertune.errors import UserError
+from bertune.report import claim_report, write_report
+from bertune.report.leaderboard import claim_summary, show_ranking, write_summary
+from bertune.runs import Run
+from bertune.runs.folder import SWEEP_CONFIG, exclusive
+from bertune.runs.jobs import Job
+from bertune.runs.privacy import page_omits_texts
+from bertune.runs.ranking import ComparableRuns, rank
+from bertune.sweeps.job import own_jobs
+from bertune.sweeps.launching import Launch, is_first_task
+from bertune.tasks.metrics.intervals import format_interval
+
+
+@dataclass
+class Sweep:
+    folder: Path
+    keep_best: int | None
+    report_texts: bool
+    head_class: str | None  # as this command's settings name it
+    force: bool = False  # whether files that a user made or edited may be replaced
+    launch: Launch = call  # how the winner's test scoring is run
+    started: float = field(default_factory=time.time)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keep other sweeps out of the folder, and refuse now if the end of this one would lose a user's file."""
+        if Run(self.folder).exists:
+            raise UserError(f"{self.folder} holds a result.json, as a run does. Choose another hydra.sweep.dir.")
+        with exclusive(self.folder):
+            Run(self.folder).keep_records()
+            claim_summary(self.folder / "summary.csv", own_jobs(self.folder), self.force)
+            claim_report(self.folder, self.report_texts, self.force)
+            yield
+
+    def save_config(self, config: DictConfig) -> None:
+        """Hydra is about to write this very file, without a look at what is there."""
+        adopt(file := self.folder / SWEEP_CONFIG, lambda file: b"bertune.cli.train.SweepStart" in file.read_bytes())
+        with writing(file, self.force) as draft:
+            OmegaConf.save(config, draft)
+
+    def note_stopped(self) -> None:
+        where = shlex.quote(f"hydra.sweep.dir={Run(self.folder).short_path}")
+        terminal.note(f"To continue, repeat the command with {where}", "Stopped")
+
+    def finish(self) -> None:
+        if not (jobs := own_jobs(self.folder)):
+            return
+        for comparable in rank(jobs).tables:
+            try:
+                self._score_winner(comparable.winner)
+            except UserError as error:
+                terminal.note(f"Job {comparable.winner.name} gets no test score. {error}")
+            self._drop_weights(comparable)
+        ranking = rank(own_jobs(self.folder))
+        texts = self.report_texts and not page_omits_texts(self.folder)
+        write_summary(ranking, self.folder / "summary.csv", texts)
+        write_report(self.folder, texts)
+
+        show_ranking(ranking)
+        for comparable in ranking.tables:
+            _show_winner(comparable)
+        terminal.say("Saved", f"{Run(self.folder).short_path}: summary.csv, report.html")
+        # A job that an earlier command left broken, and that this one did not ask for, is not this one's failure.
+        broken = [job for job in ranking.unfinished if job.status != "pruned" and self._touched(job)]
+        if broken:
+            raise UserError(f"{len(broken)} of {len(jobs)} jobs failed.")
+
+    def _touched(self, job: Job) -> bool:
+        return (job.run.path / "result.json").stat().st_mtime >= self.started - 0.05  # files have a coarser clock
+
+    def _score_winner(self, winner: Job) -> None:
+        stored = winner.result["config"]
+        if "test" not in winner.result["data"]["rows"] or winner.run.predictions_file("test").exists():
+            return
+        if not winner.run.model.exists():
+            raise UserError("An earlier keep_best dropped its weights: repeat it as a single run.")
+        # The folder may hold anyone's jobs, so only a class that the user has named just now is imported.
+        if (head := stored["head"]["_target_"]) not in {None, self.head_class, *re.findall(r"[\w.]+", str(sys.argv))}:
+            raise UserError(f"This command does not name its head class, {head}.")
+        if refusal := self.launch(partial(_score_on_test, to_config(stored), winner.run)):
+            raise refusal
+
+    def _drop_weights(self, comparable: ComparableRuns) -> None:
+        """The best model of each training set stays, whatever its rank."""
+        holders = [job for group in comparable.groups for job in group.jobs if job.run.model.exists()]
+        best_of_data = {job.training_data: job for job in reversed(holders)}
+        dropped = []
+        for job in holders[self.keep_best or len(holders) :]:
+            job.run.keep_records()
+            if best_of_data[job.training_data] is job:
+                terminal.say("Kept", f"the weights of {job.name}, since no better job was trained on its data")
+            elif remove_if_ours(job.run.model):
+                dropped.append(job.name)
+        if dropped:
+            terminal.say("Dropped", f"the weights of {', '.join(dropped)}")
+
+
+def _score_on_test(config: Config, run: Run) -> UserError | None:
+    """A refusal is returned, because Hydra adds a line of its own to one that is raised."""
+    from bertune.training.fit import score_on_test
+
+    try:
+        if is_first_task():
+            score_on_test(config, run)
+    except UserError as error:
+        return error
+    return None
+
+
+def _show_winner(comparable: ComparableRuns) -> None:
+    winner, monitor = comparable.winner, comparable.monitor
+    test = ""
+    if (score := winner.result["metrics"].get("test", {}).get(monitor)) is not None:
+        ends = winner.result["intervals"]["test"].get(monitor)
+        test = f"; test {monitor} {score:.4f}" + (f" (95% interval {format_interval(ends)})" if ends else "")
+    elif len(comparable.groups) > 1:
+        test = "; picking it flatters its validation score, so confirm that on other rows with `bertune evaluate`"
+    terminal.say("Winner", f"{winner.run.short_path}{test}")
+    command = "python train.py" if Path(sys.argv[0]).name == "train.py" else "bertune train"
+    terminal.say("Repeat", f"{command} {shlex.join(winner.result['overrides'])}")

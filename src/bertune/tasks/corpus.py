@@ -1,0 +1,140 @@
+"""A run's data: checked, labelled, and divided into training, validation and test."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xxhash
+
+from bertune.config.schema import Config, DataConfig
+from bertune.data.files import Columns, Need, Table
+from bertune.data.files.flags import FLAG_COLUMNS
+from bertune.data.files.heuristics import LABEL_NAMES, fold, name_rank
+from bertune.data.labels import label_key, tidy
+from bertune.data.rows import Rows, like_training, objects
+from bertune.data.sources import SPLITS, find_source, load_tables
+from bertune.data.splits import Split, hold_out, subset
+from bertune.errors import UserError
+from bertune.tasks import TASK_TYPES, Classification, Task
+from bertune.tasks.notes import table_notes, training_notes
+
+EVAL_SUBSET_SEED = 0  # runs with different seeds are scored on the same rows
+
+
+@dataclass(frozen=True)
+class Corpus:
+    source: str
+    form: str  # how the training file was read
+    columns: Columns
+    task: Task
+    splits: dict[str, Split]  # train, validation and perhaps test
+    notes: list[str]  # what the user should know about the data
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes if any text, label or split does."""
+        parts = [self.task.labels, *(split.fingerprint for split in self.splits.values())]
+        return xxhash.xxh3_128_hexdigest(repr(parts).encode())
+
+
+def load_corpus(config: Config) -> Corpus:
+    kind, data = TASK_TYPES[config.task], config.data
+    kind.check(config)
+    # Pretraining must leave the splits that a later fine-tuning is scored on unread.
+    tables = load_tables(replace(data, test=None), ["train"]) if kind.SELF_SUPERVISED else load_tables(data)
+    train = kind.reader.read(tables.pop("train"), data, "required")
+    task = kind.fit(train, data)
+
+    rows = {"train": train}
+    for name, table in tables.items():
+        options = like_training(data, train.columns, table)
+        rows[name] = kind.reader.read(table, options, _test_label(table, train) if name == "test" else "required")
+    if unlabelled := "test" in rows and _is_unlabelled(rows["test"], task):
+        rows["test"] = replace(rows["test"], labels=None, not_labels={})
+
+    declared = data.labels is not None
+    notes, splits = training_notes(train, task, declared), {"train": _to_split(rows.pop("train"), task)}
+    for name, part in rows.items():
+        labelled = not (unlabelled and name == "test")
+        splits[name] = _to_split(part, task if labelled else None)
+        notes += table_notes(part, task if labelled else None, declared)
+        if not labelled:
+            notes.append("The test split has no labels, so it gets predictions but no scores.")
+        elif part.columns != train.columns:
+            notes.append(part.column_note())
+    if kind.SELF_SUPERVISED:
+        splits["train"], notes = _without_later_validation(splits["train"], train.table, data, notes)
+    if "validation" not in splits:
+        splits["train"], splits["validation"] = _hold_out(splits["train"], task, data.validation_size)
+    splits = {name: _limit(splits[name], name, task, config) for name in SPLITS if name in splits}
+    kept = splits["train"]
+    assert kept.labels is not None
+    task.check_training(kept.labels, kept.numbers, train.table.origin)  # a subset may have lost all classes but one
+    notes = list(dict.fromkeys(notes + _overlap_notes(splits)))  # one file may serve as several splits
+    return Corpus(find_source(data), train.table.form, train.columns, task, splits, notes)
+
+
+def _test_label(table: Table, train: Rows) -> Need:
+    """Where a test table lacks training's label, only a new column with a label's name may stand in for it."""
+    own, trained = ({fold(name) for name in one.cells.column_names} for one in (table, train.table))
+    labels = train.table.classes.get(FLAG_COLUMNS) or [str(train.columns.label)]
+    labelled = own & set(map(fold, labels)) or any(name_rank(name, LABEL_NAMES) for name in own - trained)
+    return "optional" if labelled or not (table.headed and train.table.headed) else "ignored"
+
+
+def _is_unlabelled(rows: Rows, task: Task) -> bool:
+    """Benchmarks hide their test labels behind -1, which in other files is a class."""
+    hidden = ["", *{"-1"}.difference(task.labels)]
+    return rows.labels is None or all(tidy(label) in hidden for label in rows.labels)
+
+
+def _to_split(rows: Rows, task: Task | None) -> Split:
+    labels = None if task is None else objects(task.labels_of(rows))
+    return Split(rows.texts, rows.usable, rows.usable_numbers, rows.keys[rows.usable], labels)
+
+
+def _strata(split: Split, task: Task) -> np.ndarray:
+    return np.zeros(len(split), int) if split.labels is None else task.strata(split.labels)
+
+
+def _hold_out(split: Split, task: Task, share: float) -> tuple[Split, Split]:
+    held = hold_out(split.keys, _strata(split, task), share)
+    if not held.any():
+        raise UserError(
+            "There are too few different texts to hold any out for validation: no class has two. "
+            "Add rows, or check that data.text and data.label are the right columns."
+        )
+    return split.select(~held), split.select(held)
+
+
+def _without_later_validation(
+    split: Split, table: Table, data: DataConfig, notes: list[str]
+) -> tuple[Split, list[str]]:
+    """Where the table has labels, leave out the texts that fine-tuning on the same columns would hold out."""
+    try:
+        rows = Classification.reader.read(table, data, "optional")
+    except UserError as error:
+        raise UserError(f"{error} Pretraining needs it to leave out what fine-tuning will validate on.") from error
+    if rows.labels is None:
+        return split, notes
+    keys = rows.keys[rows.usable]
+    _, classes = np.unique(list(map(label_key, rows.usable_labels)), return_inverse=True)
+    held = hold_out(keys, classes, data.validation_size) | hold_out(keys, classes * 0, data.validation_size)
+    left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
+    note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."
+    return split.select(~left_out), [*notes, note]
+
+
+def _limit(split: Split, name: str, task: Task, config: Config) -> Split:
+    size = config.data.limit_train if name == "train" else config.data.limit_eval
+    seed = config.seed if name == "train" else EVAL_SUBSET_SEED
+    return split if size is None else split.select(subset(split.keys, _strata(split, task), size, seed))
+
+
+def _overlap_notes(splits: dict[str, Split]) -> list[str]:
+    train = splits["train"].keys
+    counts = {name: np.isin(split.keys, train).sum() for name, split in splits.items() if name != "train"}
+    return [
+        f"{count:,} of the {len(splits[name]):,} {name} texts also occur in training."
+        for name, count in counts.items()
+        if count
+    ]
