@@ -1,9 +1,10 @@
 """What every task provides. The defaults suit one with a single answer for a text or a pair."""
 
+import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from itertools import batched
 from typing import Any, ClassVar, NamedTuple, Self
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from bertune.config.schema import Config, FileOptions, TaskOptions
+from bertune.config.schema import Config, FileOptions, HeadConfig, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
@@ -90,6 +91,10 @@ class Task(ABC):
         shared = {"labels", "training_data"}
         return {one.name: getattr(self, one.name) for one in fields(self) if one.name not in shared}
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for a checkpoint, which `task_from_dict` turns back into the task."""
+        return json.loads(json.dumps({"name": self.NAME, **asdict(self)}))  # JSON turns NumPy's strings into Python's
+
     @cached_property
     def label_index(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.labels)}
@@ -97,9 +102,8 @@ class Task(ABC):
     # Reading
 
     @classmethod
-    def check(cls, config: Config) -> None:
+    def check_head(cls, head: HeadConfig) -> None:
         """Refuse settings that mean nothing for this task."""
-        head = config.head
         if head.name != "softmax" or head._target_ or head.class_weights or head.pooling != "pooler":
             raise UserError(f"task={cls.NAME} brings its own head. Of the head's settings it takes head.dropout alone.")
 

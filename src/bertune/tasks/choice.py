@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from bertune.config.schema import Config, FileOptions, TaskOptions
+from bertune.config.schema import FileOptions, HeadConfig, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
@@ -37,8 +37,8 @@ class Choice(Classification):
     VIEWS = ("calibration",)
 
     @classmethod
-    def check(cls, config: Config) -> None:
-        super(Classification, cls).check(config)
+    def check_head(cls, head: HeadConfig) -> None:
+        super(Classification, cls).check_head(head)
 
     @classmethod
     def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:

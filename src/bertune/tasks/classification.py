@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bertune.config.schema import Config, TaskOptions
+from bertune.config.schema import Config, HeadConfig, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.data.encoding import Text, TextEncoder, Tokens
@@ -53,7 +53,7 @@ class Classification(Task):
     GRADE = "accuracy"
 
     @classmethod
-    def check(cls, config: Config) -> None:
+    def check_head(cls, head: HeadConfig) -> None:
         """Every setting of the head applies."""
 
     def default_monitor(self, config: Config) -> str:
@@ -115,7 +115,7 @@ class Classification(Task):
         return as_plain(self._answer(np.ones(len(self.labels))))
 
     def margin(self, answer: Record) -> float:
-        second, first = np.partition(np.append(0.0, self._array(answer)), -2)[-2:]
+        second, first = np.partition(np.concatenate([[0.0], self._array(answer)]), -2)[-2:]
         return math.log(first / second) if second else math.inf
 
     def focus(self, answer: Record) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """A run's data: checked, labelled, and divided into training, validation and test."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,12 +38,26 @@ class Corpus:
 
 
 def load_corpus(config: Config) -> Corpus:
-    kind, data = TASK_TYPES[config.task], config.data
-    kind.check(config)
+    TASK_TYPES[config.task].check_head(config.head)
+    return read_corpus(config.task, config.data, config.seed)
+
+
+def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[str, Table] | None = None) -> Corpus:
+    """Read the splits that `data` names. `tables` are splits that are already in memory, by name.
+
+    A task that is given by name is fitted to the training rows. One that is already fitted is used as it is.
+    """
+    kind = TASK_TYPES[task] if isinstance(task, str) else type(task)
+    given = {name: table for name, table in (tables or {}).items() if name != "test" or not kind.SELF_SUPERVISED}
+    extra = {"given": given} if given else {}
     # Pretraining must leave the splits that a later fine-tuning is scored on unread.
-    tables = load_tables(replace(data, test=None), ["train"]) if kind.SELF_SUPERVISED else load_tables(data)
+    if kind.SELF_SUPERVISED:
+        tables = load_tables(replace(data, test=None), ["train"], **extra)
+    else:
+        tables = load_tables(data, **extra)
     train = kind.reader.read(tables.pop("train"), data, "required")
-    task = kind.fit(train, data)
+    if isinstance(task, str):
+        task = kind.fit(train, data)
 
     rows = {"train": train}
     for name, table in tables.items():
@@ -65,12 +80,19 @@ def load_corpus(config: Config) -> Corpus:
         splits["train"], notes = _without_later_validation(splits["train"], train.table, data, notes)
     if "validation" not in splits:
         splits["train"], splits["validation"] = _hold_out(splits["train"], task, data.validation_size)
-    splits = {name: _limit(splits[name], name, task, config) for name in SPLITS if name in splits}
+    splits = {name: _limit(splits[name], name, task, data, seed) for name in SPLITS if name in splits}
     kept = splits["train"]
     assert kept.labels is not None
     task.check_training(kept.labels, kept.numbers, train.table.origin)  # a subset may have lost all classes but one
     notes = list(dict.fromkeys(notes + _overlap_notes(splits)))  # one file may serve as several splits
-    return Corpus(find_source(data), train.table.form, train.columns, task, splits, notes)
+    return Corpus(
+        train.table.origin if "train" in given else find_source(data),
+        train.table.form,
+        train.columns,
+        task,
+        splits,
+        notes,
+    )
 
 
 def _test_label(table: Table, train: Rows) -> Need:
@@ -124,9 +146,9 @@ def _without_later_validation(
     return split.select(~left_out), [*notes, note]
 
 
-def _limit(split: Split, name: str, task: Task, config: Config) -> Split:
-    size = config.data.limit_train if name == "train" else config.data.limit_eval
-    seed = config.seed if name == "train" else EVAL_SUBSET_SEED
+def _limit(split: Split, name: str, task: Task, data: DataConfig, seed: int) -> Split:
+    size = data.limit_train if name == "train" else data.limit_eval
+    seed = seed if name == "train" else EVAL_SUBSET_SEED
     return split if size is None else split.select(subset(split.keys, _strata(split, task), size, seed))
 
 

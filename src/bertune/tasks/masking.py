@@ -54,7 +54,7 @@ def sentence_pair(
     if not (length := min(len(ids) - cut, len(other))) > 0:
         return ids[:cut], ids[cut:], True
     # Both kinds begin alike, are as long, and break off in mid-sentence, so that only their sense tells them apart.
-    starts = np.append(sentence_starts(other), 0) if len(cuts) else np.arange(len(other))
+    starts = np.concatenate([sentence_starts(other), [0]]) if len(cuts) else np.arange(len(other))
     start = rng.choice(starts[starts + length <= len(other)])
     length = max(1, length - rng.integers(1, 2 + min(length // 3, MOST_DROPPED)))
     follows = bool(rng.random() < 0.5)

@@ -99,7 +99,7 @@ class QuestionAnswering(Task):
     def encode(self, example: Example) -> list[Encoded]:
         question, context = example.tokens
         sequence = example.framing.frame([question.ids, context.ids], example.start)
-        sequence = sequence._replace(picks=np.append(0, sequence.places))
+        sequence = sequence._replace(picks=np.concatenate([[0], sequence.places]))
         if example.label is None:
             return [sequence]
         winners = np.zeros(2, int)
