@@ -54,9 +54,12 @@ class TorchEngine:
     def autocast(self, rounded: bool) -> torch.autocast:
         return torch.autocast(self.device.type, self._half, enabled=rounded)
 
-    @torch.inference_mode()
     def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
-        batch = Batch.pack(sequences)
+        return self.run(Batch.pack(sequences), rounded)
+
+    @torch.inference_mode()
+    def run(self, batch: Batch, rounded: bool) -> list[np.ndarray]:
+        """The head's activations for each sequence of a packed batch, which may be on the device already."""
         with self.autocast(rounded):
             outputs = (self._rounding_network if rounded else self.network)(batch.moved(self.device))
         with self.autocast(False):

@@ -29,8 +29,17 @@ _TOKENWISE: dict[str, Callable[..., Network]] = {
 }
 
 
-def start_network(pretrained: Pretrained, head_spec: HeadSpec, settings: ModelConfig, head: HeadConfig) -> Network:
-    """The network to fine-tune. Whatever depends on the labels is new, whatever the checkpoint was trained for."""
+def start_network(
+    pretrained: Pretrained,
+    head_spec: HeadSpec,
+    settings: ModelConfig,
+    head: HeadConfig,
+    head_class: type[Head] | None = None,
+) -> Network:
+    """The network to fine-tune. Whatever depends on the labels is new, whatever the checkpoint was trained for.
+
+    A `head_class` is used in the place of the class that `head._target_` names.
+    """
     model, tokenizer, untrained = pretrained
     if words := settings.extra_words():
         add_words(model, tokenizer, words)
@@ -49,8 +58,9 @@ def start_network(pretrained: Pretrained, head_spec: HeadSpec, settings: ModelCo
             model.set_submodule(name, LinearHead(output.in_features, head_spec.classes).linear)
         network = _TOKENWISE[head_spec.head](model, **head_spec.options)
     else:
-        kind = head._target_ or LINEAR_HEADS["bce" if head.name == "bce" else head_spec.head]
-        options = head.options if head._target_ else head_spec.options
+        custom = head_class or head._target_
+        kind = custom or LINEAR_HEADS["bce" if head.name == "bce" else head_spec.head]
+        options = head.options if custom else head_spec.options
         network = PooledNetwork(
             model, lambda output: build_head(kind, output.in_features, head_spec.classes, options), head.pooling
         )

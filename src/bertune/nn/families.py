@@ -66,3 +66,9 @@ def first_position(model: Any) -> int:
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return 0 if padding is None else padding + 1
+
+
+def max_positions(model: Any) -> int | None:
+    """The most tokens that the encoder has positions for, or None if it has no limit."""
+    positions = getattr(model.config, "max_position_embeddings", 0)
+    return positions - first_position(model) if positions > 0 else None

@@ -177,12 +177,24 @@ LINEAR_HEADS: dict[str, type[LinearHead]] = {
 }
 
 
-def build_head(kind: str | type[Head], features: int, classes: int, options: Mapping[str, Any]) -> Head:
-    """`kind` is a class, or its dotted path. Never pass a path read from a file: importing it runs code."""
+def resolve_head(path: str) -> type[Head]:
+    """The head class at a dotted path. Never pass a path read from a file: importing it runs code."""
     try:
-        cls = pkgutil.resolve_name(kind) if isinstance(kind, str) else kind
-        if not (isinstance(cls, type) and issubclass(cls, Head)):
-            raise TypeError("it is not a subclass of bertune.nn.heads.Head")
-        return cls(features, classes, **options)
+        return _checked(pkgutil.resolve_name(path))
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot build the head {path}: {first_line(error)}.") from error
+
+
+def _checked(head_class: object) -> type[Head]:
+    if not (isinstance(head_class, type) and issubclass(head_class, Head)):
+        raise TypeError("it is not a subclass of bertune.nn.heads.Head")
+    return head_class
+
+
+def build_head(kind: str | type[Head], features: int, classes: int, options: Mapping[str, Any]) -> Head:
+    """`kind` is a class, or its dotted path."""
+    try:
+        head_class = resolve_head(kind) if isinstance(kind, str) else _checked(kind)
+        return head_class(features, classes, **options)
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"Cannot build the head {kind}: {first_line(error)}.") from error

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from bertune.core.batch import Batch
 from bertune.errors import UserError
-from bertune.nn.families import family_of, first_position
+from bertune.nn.families import family_of, max_positions
 from bertune.nn.heads import Head
 from bertune.nn.packed import encode
 from bertune.nn.padded import encode_padded
@@ -67,8 +67,7 @@ class Network(nn.Module):
     @property
     def max_length(self) -> int | None:
         """The most tokens that the encoder has positions for."""
-        positions = getattr(self.model.config, "max_position_embeddings", 0)
-        return positions - first_position(self.model) if positions > 0 else None
+        return max_positions(self.model)
 
     def depths(self) -> dict[nn.Parameter, int]:
         """Each parameter's height: 0 for the embeddings, 1 to N for the layers, N + 1 above them."""

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from bertune.core import terminal
 from bertune.core.hub import gated_advice, is_gated
 from bertune.errors import UserError, first_line
+from bertune.nn.families import max_positions
 from bertune.nn.tokenizer import check_usable, fit_embeddings, loses_case
 
 
@@ -45,7 +46,7 @@ def load_config(name: str, revision: str | None = None) -> Any:
         return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-def load_tokenizer(name: str, revision: str | None = None) -> Any:
+def load_tokenizer(name: str, revision: str | None = None, notes: bool = True) -> Any:
     """Where the files do not say whether to lower-case, the vocabulary decides. transformers would assume so."""
     load = partial(AutoTokenizer.from_pretrained, name, revision=revision, trust_remote_code=False)
     with _loading(name):
@@ -56,14 +57,21 @@ def load_tokenizer(name: str, revision: str | None = None) -> Any:
     with _loading(name):
         if "do_lower_case" not in get_tokenizer_config(name, revision=revision):
             tokenizer = load(do_lower_case=False)
-    if loses_case(tokenizer):
+    if notes and loses_case(tokenizer):
         terminal.note(
             f"The tokenizer of {name} is set to lower-case texts, although its vocabulary has capitals. "
             "If the model is a cased one, set do_lower_case to false in its tokenizer_config.json."
         )
-    else:
+    elif notes:
         terminal.note(f"The vocabulary of {name} has capitals, so texts keep their case. Its files do not say.")
     return tokenizer
+
+
+def model_max_length(name: str, revision: str | None = None) -> int | None:
+    """The same as `Network.max_length`, without loading any weights or drawing random numbers."""
+    config = load_config(name, revision)
+    with _loading(name), torch.device("meta"), torch.random.fork_rng(devices=[]):
+        return max_positions(AutoModel.from_config(config, trust_remote_code=False, attn_implementation=None))
 
 
 def load_pretrained(
