@@ -1,19 +1,17 @@
 """Finding a data set's splits: on the Hub, in a local copy, or in the user's own files."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import datasets
-import numpy as np
 import pyarrow as pa
-from huggingface_hub.errors import RevisionNotFoundError
 
 from bertune.config.schema import DataConfig
 from bertune.core.hub import gated_advice, is_gated
 from bertune.core.quiet import quiet_datasets
 from bertune.data.files import Table, read_table
+from bertune.data.frames import as_table
 from bertune.errors import UserError, first_line
 
 SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
@@ -37,24 +35,45 @@ def find_source(config: DataConfig) -> str:
     return config.hub_id
 
 
-def load_tables(config: DataConfig, wanted: Collection[str] = SPLITS) -> dict[str, Table]:
-    """Those of the `wanted` splits that the source has, by name. There is always a `train`."""
+def load_tables(
+    config: DataConfig, wanted: Collection[str] = SPLITS, given: Mapping[str, Table] | None = None
+) -> dict[str, Table]:
+    """The source's `wanted` splits, and those that `data.validation` and `data.test` name. There is always a `train`.
+
+    A table in `given` takes the place of that split's file. If `train` is given, the source is not read at all.
+    """
+    files = {split: file for split, file in (("validation", config.validation), ("test", config.test)) if file}
+    tables = {split: table for split, table in (given or {}).items() if split in wanted or split in files}
+    if "train" not in tables:
+        tables |= _source_tables(config, [split for split in wanted if split not in tables and split not in files])
+    for split, file in files.items():
+        if split not in tables:
+            tables[split] = read_table(Path(file).expanduser(), config)
+    return {split: tables[split] for split in SPLITS if split in tables}
+
+
+def _source_tables(config: DataConfig, wanted: Collection[str]) -> dict[str, Table]:
     source = find_source(config)
     path = Path(source)
     if config.revision and path.exists():
         raise UserError(f"data.revision is for a data set on the Hub, and {source} is a local copy.")
     if config.train or path.is_file():
-        tables = {"train": read_table(source, config)}
-    elif (path / "train" / "pos").is_dir() and (path / "train" / "neg").is_dir():
-        tables = {split: _stanford_imdb(path / split, config) for split in wanted if (path / split).is_dir()}
-    elif "train" in (files := _split_files(path)):
-        tables = {split: read_table(file, config) for split, file in files.items() if split in wanted}
-    elif (path / KAGGLE_IMDB_FILE).is_file():
-        tables = {"train": read_table(path / KAGGLE_IMDB_FILE, config)}
-    else:
-        tables = {split: table for split, table in _hub_layout(source, config).items() if split in wanted}
-    given = {"validation": config.validation, "test": config.test}
-    return tables | {split: read_table(Path(file).expanduser(), config) for split, file in given.items() if file}
+        return {"train": read_table(source, config)}
+    if (path / "train" / "pos").is_dir() and (path / "train" / "neg").is_dir():
+        return {split: _stanford_imdb(path / split, config) for split in wanted if (path / split).is_dir()}
+    if "train" in (files := _split_files(path)):
+        return {split: read_table(file, config) for split, file in files.items() if split in wanted}
+    if (path / KAGGLE_IMDB_FILE).is_file():
+        return {"train": read_table(path / KAGGLE_IMDB_FILE, config)}
+
+    loaded, tables = _load_dataset(source, config), {}
+    if "train" not in loaded:
+        raise UserError(f"{source} has no train split, only {', '.join(loaded)}.")
+    for split in wanted:
+        if name := next((name for name in SPLITS[split] if name in loaded), None):
+            table = as_table(loaded[name], f"{source} ({name})", named=config.labels is None)
+            tables[split] = replace(table, numbers=table.numbers + 1, form="")  # counted as in a Parquet file
+    return tables
 
 
 def _split_files(folder: Path) -> dict[str, Path]:
@@ -79,14 +98,18 @@ def _stanford_imdb(folder: Path, config: DataConfig) -> Table:
     return replace(table, cells=pa.table({"text": table.cells["text"], "label": labels}))
 
 
-def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
+def _load_dataset(source: str, config: DataConfig) -> Mapping[str, object]:
+    import datasets  # slow to import, and not needed for the user's own files
+    from huggingface_hub.errors import RevisionNotFoundError
+
     path = Path(source)
     if not path.exists() and (path.is_absolute() or source.startswith(".") or source.count("/") > 1):
         raise UserError(f"data.source={source} does not exist.")
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or it reports even a local load to the Hub
+    # Left on, this setting reports even a local load to the Hub.
+    reporting, datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.HF_UPDATE_DOWNLOAD_COUNTS, False
     try:
         with quiet_datasets():
-            loaded = datasets.load_dataset(source, config.subset, revision=config.revision)
+            return datasets.load_dataset(source, config.subset, revision=config.revision)
     except Exception as error:  # a refusal from the Hub even arrives as a FileNotFoundError
         if path.exists():
             raise UserError(f"Cannot read {source} as a data set: {first_line(error)}") from error
@@ -102,25 +125,5 @@ def _hub_layout(source: str, config: DataConfig) -> dict[str, Table]:
             "A private one needs `hf auth login`. To use a local copy, pass data.source=PATH, or set BERTUNE_DATA "
             f"to a folder that holds {config.name}/."
         ) from error
-    if "train" not in loaded:
-        raise UserError(f"{source} has no train split, only {', '.join(loaded)}.")
-    return {
-        split: _from_dataset(loaded[name], f"{source} ({name})", named=config.labels is None)
-        for split, names in SPLITS.items()
-        if (name := next((name for name in names if name in loaded), None))
-    }
-
-
-def _from_dataset(dataset: datasets.Dataset, origin: str, named: bool) -> Table:
-    """With `named`, class indices become the data set's own names, and its -1 for "no label" a blank."""
-    columns = dict(zip(dataset.column_names, dataset.data.columns, strict=True))
-    orders: dict[str | None, list[str]] = {}
-    for name, feature in dataset.features.items():
-        if named and isinstance(classes := getattr(feature, "feature", feature), datasets.ClassLabel):
-            names, cells = dict(enumerate(classes.names)), columns[name].to_pylist()
-            if classes is feature:
-                columns[name] = pa.array([names.get(index) for index in cells], pa.string())
-            else:  # a list of classes in each row
-                columns[name] = pa.array([[names.get(i) for i in cell] for cell in cells], pa.list_(pa.string()))
-            orders[name] = classes.names
-    return Table(origin, pa.table(columns), np.arange(1, len(dataset) + 1), classes=orders)
+    finally:
+        datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = reporting

@@ -1,6 +1,7 @@
 """Splitting lines into cells, such that a lone quote never swallows the rows after it."""
 
 import csv
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from bertune.data.files.heuristics import fold, is_number
 from bertune.data.files.table import HEAD_ROWS, MAX_CELL, MAX_ROW, Row, too_long
 
 NO_DELIMITER = "\x1f"  # the csv module needs one; this is ASCII's unit separator, which nobody types
+_FIELD_LIMIT_LOCK = threading.Lock()  # the csv module has one limit on a cell's size for all threads
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,6 @@ def records(
 
     Where they could be read either way, the reading is added to `guesses`.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     source = iter(lines)
     returned: deque[str] = deque()  # read in search of a closing quote, and to be read again
     number = 1
@@ -129,7 +130,12 @@ def records(
 
 
 def _unquote(lines: Iterator[str], dialect: Dialect) -> list[str] | None:
-    try:
-        return next(csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True))
-    except csv.Error:
-        return None
+    """The cells of the row that starts at the first line, or None if its quotes do not pair up."""
+    with _FIELD_LIMIT_LOCK:
+        previous_limit = csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+        try:
+            return next(csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.padded, strict=True))
+        except csv.Error:
+            return None
+        finally:
+            csv.field_size_limit(previous_limit)

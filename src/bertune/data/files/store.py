@@ -86,10 +86,10 @@ def store_rows(origin: str, rows: Iterable[tuple[int, Cells]]) -> tuple[pa.Table
 
 def _batch(rows: Sequence[Cells]) -> pa.RecordBatch:
     names = list(dict.fromkeys(name for row in rows for name in row))
-    return pa.RecordBatch.from_arrays([_strings([row.get(name) for row in rows]) for name in names], names)
+    return pa.RecordBatch.from_arrays([string_array([row.get(name) for row in rows]) for name in names], names)
 
 
-def _strings(cells: Sequence[str | None]) -> pa.Array:
+def string_array(cells: Sequence[str | None]) -> pa.Array:
     """`pa.array(cells)`, without the import of pandas that would double the time for a small file."""
     # JSON can spell half an emoji, as in a tweet cut short, and UTF-8 cannot.
     encoded = [cell.encode(errors="replace") if cell else b"" for cell in cells]
