@@ -56,7 +56,7 @@ def test_the_reference_recipes():
         ("lr=1e-5", "Did you mean optim.lr?"),
         ("+head.hidden=3", "no setting head.hidden"),
         ("model=bert", "Choose from bert_base,"),
-        ("optim.lr=fast", "optim.lr has a wrong value"),
+        ("optim.lr=fast", "optim.lr=fast is not allowed: it must be a number"),
         ("optim.lr=1e-5,2e-5", "Add -m"),
         ("data.batch_size=0", "data.batch_size=0 is not allowed"),
         ("data.truncation=middle", "one of head, tail, head_tail"),

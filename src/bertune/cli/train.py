@@ -17,8 +17,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from bertune.api import run_alone
-from bertune.config.compose import CONF, Composed, explained
+from bertune.config.compose import Composed, explained
 from bertune.config.hydra_state import command_line
+from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
 from bertune.core import terminal
 from bertune.errors import Interrupted, UserError, first_line

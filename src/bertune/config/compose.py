@@ -1,11 +1,9 @@
 """From Hydra's composed config to checked settings, with errors in the user's terms."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
-from difflib import get_close_matches
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import hydra
@@ -13,17 +11,14 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 
 from bertune.config.hydra_state import own_hydra
 from bertune.config.overrides import by_key
+from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
-from bertune.config.schema import Config, HeadConfig, TrainerConfig
-from bertune.errors import UserError, did_you_mean, first_line
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries conf/ inside the package, and a checkout has it at the top.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+from bertune.config.schema import Config, unknown_key, validate
+from bertune.errors import UserError, first_line
 
 HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
 _NOT_OF_ONE_RUN = re.compile(r"[+~]*(hydra[./](?!searchpath)|sweep=|search[.=]|keep_best=)")
@@ -70,20 +65,8 @@ def compose(overrides: Iterable[str]) -> tuple[Composed, HydraSettings]:
         return Composed.of(config, overrides), settings
 
 
-def to_config(values: dict[Any, Any]) -> Config:
-    head = dict(values["head"])
-    if head.get("_target_"):  # keys that are not ours are the arguments of the user's class
-        options = {key: head.pop(key) for key in head.keys() - {field.name for field in fields(HeadConfig)}}
-        head["options"] = head.get("options", {}) | options
-    values = {**values, "head": head}
-    try:
-        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Config), values))
-    except ConfigKeyError as error:
-        raise _unknown_key(str(error.full_key)) from error
-    except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key or 'The config'} has a wrong value: {first_line(error)}.") from error
-    assert isinstance(config, Config)
-    return config
+def to_config(values: Mapping[str, object]) -> Config:
+    return validate(Config, values)
 
 
 def build_callbacks(config: Config) -> list[Any]:
@@ -110,7 +93,7 @@ def explained() -> Iterator[None]:
 def _explain(error: HydraException | OmegaConfBaseException) -> UserError:
     """Hydra's own advice for a mistyped key is to add it with `+`, which would hide the mistake."""
     if key := re.search(r"Could not override '([^']+)'", str(error)):
-        return _unknown_key(key[1])
+        return unknown_key(key[1])
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, choice = error.missing_cfg_file.rpartition("/")
         if choice.startswith("submitit"):
@@ -127,21 +110,3 @@ def _explain(error: HydraException | OmegaConfBaseException) -> UserError:
     if "does not support sweep type" in str(error):
         return UserError("-m takes lists of values. To search an interval, use `bertune tune`.")
     return UserError(first_line(error.__cause__ or error))
-
-
-def _unknown_key(key: str) -> UserError:
-    known = [*_keys(), "recipe", "experiment", "sweep"]
-    if key in known:
-        return UserError(f"{key} does not apply to the other settings given.")
-    if key.startswith("trainer.") and not get_close_matches(key, known, cutoff=0.9):
-        passed_on = ", ".join(field.name for field in fields(TrainerConfig))
-        return UserError(f"There is no setting {key}. Of Lightning's arguments, bertune takes {passed_on}.")
-    same_name = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
-    return UserError(f"There is no setting {key}.{did_you_mean(key, same_name or known)}")
-
-
-def _keys() -> Iterator[str]:
-    for field in fields(Config):
-        yield field.name
-        if is_dataclass(field.type):
-            yield from (f"{field.name}.{inner.name}" for inner in fields(field.type))

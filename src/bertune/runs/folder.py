@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -14,6 +14,9 @@ from bertune.core import terminal
 from bertune.core.overwriting import RECORDS, adopt, check_replaceable
 from bertune.core.storage import remove, tidy_up, write_json
 from bertune.errors import UserError, first_line
+
+if TYPE_CHECKING:
+    from bertune.runs.records import RefusedRecord, RunRecord, TrainedRecord
 
 FORMAT_VERSION = 1
 LOCK = ".lock"
@@ -93,6 +96,39 @@ class Run:
             if result["status"] == "running":
                 result["status"] = "killed"
         return result
+
+    def read_record(self) -> "RefusedRecord | RunRecord":
+        """`result`, typed and checked. Its class says how far the run got."""
+        from pydantic import ValidationError  # imported here, since prediction needs no record
+
+        from bertune.runs.records import parse_record
+
+        result = self.result
+        try:
+            return parse_record(result)
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        except (UserError, TypeError) as error:
+            reason = first_line(error)
+        raise UserError(f"{self.path / 'result.json'} is damaged: {reason}")
+
+    @property
+    def record(self) -> "RunRecord":
+        """The record of a run that has begun. It is a `TrainedRecord` once training has ended."""
+        from bertune.runs.records import RunRecord
+
+        if not isinstance(record := self.read_record(), RunRecord):
+            raise UserError(f"The job {self.short_path} was refused before it began: {record.error}")
+        return record
+
+    @property
+    def trained_record(self) -> "TrainedRecord":
+        from bertune.runs.records import TrainedRecord
+
+        if not isinstance(record := self.record, TrainedRecord):
+            raise UserError(f"The run {self.short_path} has not finished training (status: {record.status}).")
+        return record
 
     def _stored_result(self) -> dict[str, Any]:
         file = self.path / "result.json"

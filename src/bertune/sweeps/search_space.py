@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, get_args, get_type_hints
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
@@ -133,7 +133,7 @@ def _checked(key: str, interval: dict[str, Any]) -> dict[str, Any]:
     """With whole ends where the setting takes whole numbers."""
     kind: Any = Config
     for name in key.split("."):
-        kind = getattr(kind, "__annotations__", {}).get(name)
+        kind = get_type_hints(kind).get(name) if isinstance(kind, type) else None
     kinds = set(get_args(kind) or [kind]) if kind else {float}  # a key of a user's class has no declared type
     if (
         not kinds & {int, float}
