@@ -10,11 +10,9 @@ from hypothesis import strategies as st
 from transformers import AutoModelForSequenceClassification
 
 from bertune.core.sequences import Encoded
-from bertune.nn.families import family_of
+from bertune.nn.encoders import encoder_for
 from bertune.nn.heads import LinearHead
-from bertune.nn.packed import encode
 from bertune.nn.pooled import PooledNetwork
-from bertune.nn.prepacked import prepacked
 from toys import classifier_for, random_batch
 
 PACKED = ["bert", "roberta", "xlm-roberta", "distilbert"]
@@ -22,7 +20,7 @@ STOCK = ["modernbert", "electra"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
-def twins(folder, device):
+def stock_and_ours(folder, device):
     """A stock classifier, and ours with the same weights."""
     stock = AutoModelForSequenceClassification.from_pretrained(folder, num_labels=3, attn_implementation="eager")
     ours = PooledNetwork(copy.deepcopy(stock), lambda output: LinearHead(output.in_features, 3))
@@ -49,8 +47,8 @@ def run_both(stock, ours, lengths, device, half=None):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", PACKED + STOCK)
 def test_outputs_and_gradients_match_stock(model_folder, kind, device):
-    stock, ours = twins(model_folder(kind), device)
-    assert (family_of(stock.config) is not None) == (kind in PACKED)
+    stock, ours = stock_and_ours(model_folder(kind), device)
+    assert (kind in PACKED) == ours.encoder.PACKED
 
     @given(st.lists(st.integers(1, 190), min_size=1, max_size=7))
     @example([190, 3, 189, 64, 8, 188, 1])
@@ -62,7 +60,7 @@ def test_outputs_and_gradients_match_stock(model_folder, kind, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_bf16_gradients_stay_close_to_stock_fp32(model_folder, device):
-    stock, ours = twins(model_folder(width=128), device)
+    stock, ours = stock_and_ours(model_folder(width=128), device)
     got, expected = run_both(stock, ours, [150, 3, 17, 64, 9], device, torch.bfloat16)
     got, expected = (torch.cat([side[name].flatten() for name in expected]) for side in (got, expected))
     assert 0 < (got - expected).norm() < 0.05 * expected.norm()
@@ -73,7 +71,7 @@ def test_every_token_state_matches_stock(model_folder, kind):
     model = AutoModelForSequenceClassification.from_pretrained(model_folder(kind)).eval()
     batch, padded = random_batch([5, 40, 1, 17])
     expected = model.base_model(**padded).last_hidden_state[padded["attention_mask"].bool()]
-    states = encode(model, family_of(model.config), batch, cls_only=False)
+    states = encoder_for(model).states(batch)
     torch.testing.assert_close(states, expected, atol=1e-5, rtol=1e-4)
 
 
@@ -89,13 +87,13 @@ def test_linear_layers_see_no_padding_and_the_last_sees_only_cls(model_folder):
 
 @pytest.mark.parametrize("kind", ["bert", "distilbert"])
 def test_dropout_spreads_the_outputs_as_stock_dropout_does(model_folder, kind):
-    stock, ours = twins(model_folder(kind, dropout=0.3), "cpu")
+    stock, ours = stock_and_ours(model_folder(kind, dropout=0.3), "cpu")
     batch, padded = random_batch([12])
     torch.manual_seed(0)
     with torch.no_grad():
         expected = stock.train().base_model(**{name: x.expand(2000, -1) for name, x in padded.items()})[0][:, 0]
         many = batch.pack([Encoded(batch.ids.numpy(), batch.segments.numpy())] * 2000)
-        got = encode(ours.model.train(), family_of(stock.config), many, cls_only=True)
+        got = ours.train().encoder.states(many, cls_only=True)
     assert got.std(0).mean().item() == pytest.approx(expected.std(0).mean().item(), rel=0.02)
     torch.testing.assert_close(got.mean(0), expected.mean(0), atol=0.1, rtol=0)
 
@@ -117,7 +115,7 @@ def test_freezing_goes_from_the_bottom(model_folder, kind):
 def test_prepacked_weights_give_the_same_states_and_leave_the_network_as_it_was(model_folder, kind):
     with torch.inference_mode(False):
         network, batch = classifier_for(model_folder(kind)).eval(), random_batch([150, 3, 17])[0]
-    expected, twin = network.states(batch), prepacked(network)
+    expected, prepacked = network.encoder.states(batch), network.prepacked()
     with torch.autocast("cpu", torch.bfloat16):
-        assert (twin.states(batch) - expected).norm() < 0.02 * expected.norm()
-    assert torch.equal(network.states(batch), expected)
+        assert (prepacked.encoder.states(batch) - expected).norm() < 0.02 * expected.norm()
+    assert torch.equal(network.encoder.states(batch), expected)

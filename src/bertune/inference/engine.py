@@ -1,4 +1,4 @@
-"""Running a network in torch, for answers rather than gradients."""
+"""Running a network in torch, for inference."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,32 +11,32 @@ from bertune.core.hardware import AUTOCAST_TYPES, choose_precision
 from bertune.core.sequences import Encoded, group_by_length
 from bertune.errors import UserError
 from bertune.nn.network import Network
-from bertune.nn.prepacked import prepacked
 from bertune.nn.trial import forward_error
 
 SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
 
 
 class TorchEngine:
-    """With the precision `auto`, a job runs in half precision only where that saves time worth having."""
+    """With the precision `auto`, a small job runs in fp32, since half precision would save little."""
 
     pads = False
     workers = 1  # torch spreads each batch over the cores
 
     def __init__(self, network: Network, device: torch.device, precision: str) -> None:
         self.network, self.device = network, device
-        self._half = AUTOCAST_TYPES[choose_precision(precision, device.type)]
+        self._half_type = AUTOCAST_TYPES[choose_precision(precision, device.type)]
         self._automatic = precision == "auto"
         self.pass_tokens = 2048 if device.type == "cpu" else 16384  # fits a CPU's cache, or keeps a GPU busy
 
     def __getstate__(self) -> dict[str, object]:
         """Prepacked weights cannot be copied or pickled. A copy makes its own when it needs them."""
-        return {name: value for name, value in vars(self).items() if name != "_rounding_network"}
+        return {name: value for name, value in vars(self).items() if name != "_half_network"}
 
     def rounds(self, tokens: int) -> bool:
+        """Whether a job of this many tokens runs in half precision."""
         config = self.network.model.config
         flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2
-        if self._half is None or (self._automatic and flops < SMALL_JOB_FLOPS):
+        if self._half_type is None or (self._automatic and flops < SMALL_JOB_FLOPS):
             return False
         if self._half_error and not self._automatic:
             raise UserError(f"This {config.model_type} fails in half precision ({self._half_error}). Use precision 32.")
@@ -44,24 +44,26 @@ class TorchEngine:
 
     @cached_property
     def _half_error(self) -> str | None:
-        return forward_error(self.network, self._half, self.device)
+        return forward_error(self.network, self._half_type, self.device)
 
     @cached_property
-    def _rounding_network(self) -> Network:
-        """Made at its first use, so the weights must not change after that."""
-        return prepacked(self.network) if (self.device.type, self._half) == ("cpu", torch.bfloat16) else self.network
+    def _half_network(self) -> Network:
+        """The network for half precision. It is built on first use, so the weights must not change after that."""
+        return (
+            self.network.prepacked() if (self.device.type, self._half_type) == ("cpu", torch.bfloat16) else self.network
+        )
 
-    def autocast(self, rounded: bool) -> torch.autocast:
-        return torch.autocast(self.device.type, self._half, enabled=rounded)
+    def autocast(self, half: bool) -> torch.autocast:
+        return torch.autocast(self.device.type, self._half_type, enabled=half)
 
     def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
         return self.run(Batch.pack(sequences), rounded)
 
     @torch.inference_mode()
     def run(self, batch: Batch, rounded: bool) -> list[np.ndarray]:
-        """The head's activations for each sequence of a packed batch, which may be on the device already."""
+        """The head's activations for each sequence of a batch, in half precision if `rounded`."""
         with self.autocast(rounded):
-            outputs = (self._rounding_network if rounded else self.network)(batch.moved(self.device))
+            outputs = (self._half_network if rounded else self.network)(batch.moved(self.device))
         with self.autocast(False):
             return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.edges[1:-1])
 
@@ -71,10 +73,10 @@ class TorchEngine:
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         found: dict[int, np.ndarray] = {}
         for group in group_by_length(lengths, self.pass_tokens, self.pass_tokens):
-            batch = Batch.pack([sequences[place] for place in group])
+            batch = Batch.pack([sequences[index] for index in group])
             with self.autocast(self.rounds(int(lengths.sum()))):
-                states = self.network.states(batch.moved(self.device), cls_only).float().cpu().numpy()
+                states = self.network.encoder.states(batch.moved(self.device), cls_only).float().cpu().numpy()
             found |= dict(
                 zip(group, states if cls_only else np.split(states, batch.lengths.cumsum()[:-1]), strict=True)
             )
-        return [found[place] for place in range(len(sequences))]
+        return [found[index] for index in range(len(sequences))]

@@ -14,14 +14,11 @@ from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError, first_line, require
 from bertune.inference.manifest import MANIFEST, NO_PADDING, TOKENIZER, Manifest
 from bertune.inference.runtime import GRAPH, OUTPUT
-from bertune.nn.families import family_of
+from bertune.nn.encoders.stock import READS_PADDING, takes_segments
 from bertune.nn.kernels.int8 import quantise
 from bertune.nn.network import Network
-from bertune.nn.stock import READS_PADDING, takes_segments
 
 FILES = (GRAPH, f"{GRAPH}.data", TOKENIZER, MANIFEST)
-FUSED_OPSET = 23  # the first with Attention. Stock models stay below it, as torch fuses some of theirs wrongly
-PLAIN_OPSET = 20
 UNTRACEABLE = {"funnel", "longformer"}  # their code in transformers branches on the length of the input
 
 
@@ -32,7 +29,7 @@ class _Graph(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         logits = self.network.padded(dict(zip(self.names, inputs, strict=True)))
-        return logits, self.network.head.activate(logits).clone()  # an output of its own, even if equal
+        return logits, self.network.head.activate(logits).clone()  # ONNX needs a distinct output, even if equal
 
 
 def export_obstacle(network: Network) -> str | None:
@@ -43,13 +40,15 @@ def export_obstacle(network: Network) -> str | None:
 
 
 def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest: Manifest, int8: bool) -> None:
-    """With `int8`, the network is of no further use in torch."""
+    """With `int8`, the network is quantised in place and can no longer run in torch."""
     if obstacle := export_obstacle(network):
         raise UserError(obstacle)
     require("onnxscript", "onnx")
     if int8:
         quantise(network.model.base_model)
-    names = ["input_ids", "attention_mask", *["token_type_ids"] * takes_segments(network.model.config)]
+    names = ["input_ids", "attention_mask"]
+    if takes_segments(network.model.config):
+        names.append("token_type_ids")
     examples = [torch.ones(2, 5, dtype=torch.int64) for _ in names]
     try:
         with quiet_exporter(), redirect_stderr(io.StringIO()):  # a failed trace prints its whole graph
@@ -59,7 +58,7 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
                 input_names=names,
                 output_names=["logits", OUTPUT],
                 dynamic_shapes=([{0: "batch", 1: "tokens"}] * len(names),),
-                opset_version=FUSED_OPSET if family_of(network.model.config) else PLAIN_OPSET,
+                opset_version=network.encoder.ONNX_OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -67,7 +66,7 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
         raise UserError(f"torch cannot convert this {network.model.config.model_type} to ONNX: {reason}") from error
     assert program is not None
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths in them
+        node.metadata_props.clear()  # stack traces, with local paths in them
     if network.model.config.model_type in READS_PADDING:
         program.model.metadata_props[NO_PADDING] = "true"
     folder.mkdir()

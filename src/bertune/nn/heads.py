@@ -2,7 +2,6 @@
 
 import pkgutil
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,17 +26,17 @@ class Head(nn.Module):
         return outputs.softmax(-1)
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """One for each output."""
+        """The loss of each of the batch's outputs."""
         assert batch.targets is not None
         return self.loss(outputs, batch.targets)
 
     def activate(self, outputs: Tensor) -> Tensor:
-        """What the task reads its answers from."""
+        """The values that the task makes its predictions from: probabilities, by default."""
         return self.probabilities(outputs)
 
 
 class LinearHead(Head):
-    """A head that a stock output layer can hold. As it is, it has one logit a class, and cross-entropy."""
+    """One logit for each class, and cross-entropy. It and its subclasses are saved as a stock output layer."""
 
     PROBLEM_TYPE: str | None = "single_label_classification"  # tells the stock pipeline which activation to apply
 
@@ -75,7 +74,7 @@ class BceHead(LinearHead):
 
 
 class MultilabelHead(LinearHead):
-    """One logit a label. Each starts at its label's share of the rows, which the bias would take long to learn."""
+    """One logit for each label. The bias starts at the label's frequency, which it would take long to learn."""
 
     PROBLEM_TYPE = "multi_label_classification"
 
@@ -91,7 +90,7 @@ class MultilabelHead(LinearHead):
 
 
 class RegressionHead(LinearHead):
-    """Squared error. It learns in standard deviations from the mean, so the labels' unit does not matter."""
+    """Squared error. It learns standardised labels, so their unit does not matter."""
 
     PROBLEM_TYPE = "regression"
 
@@ -127,17 +126,18 @@ class ScoreHead(Head):
 
 
 class MultipleChoiceHead(Head):
-    """The outputs of one example compete in a softmax, as do the tokens that might begin an answer.
+    """Cross-entropy over the outputs of one example: its candidates, or the tokens that might begin an answer.
 
-    Each column is a contest of its own, and the targets are 1 at its winner.
+    Each column has a softmax of its own, and the targets are 1 at its correct output.
     """
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None
-        owners, empty = batch.owners[:, None].expand_as(outputs), outputs.new_zeros(len(batch.rows), outputs.shape[1])
-        highest = empty.scatter_reduce(0, owners, outputs.detach(), "amax", include_self=False)
-        shifted = outputs - highest.gather(0, owners)
-        totals = empty.scatter_add(0, owners, shifted.exp()).gather(0, owners)
+        examples = batch.owners[:, None].expand_as(outputs)
+        zeros = outputs.new_zeros(len(batch.rows), outputs.shape[1])
+        highest = zeros.scatter_reduce(0, examples, outputs.detach(), "amax", include_self=False)
+        shifted = outputs - highest.gather(0, examples)
+        totals = zeros.scatter_add(0, examples, shifted.exp()).gather(0, examples)
         return ((totals.log() - shifted) * batch.targets).mean(1)
 
     def activate(self, outputs: Tensor) -> Tensor:
@@ -154,7 +154,7 @@ class ChoiceHead(MultipleChoiceHead, LinearHead):
 
 
 class MaskedHead(Head):
-    """Cross-entropy over the vocabulary and, where two more logits follow, over whether the second text is next."""
+    """Cross-entropy over the vocabulary, plus next-sentence prediction if two more logits follow."""
 
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
@@ -180,21 +180,21 @@ LINEAR_HEADS: dict[str, type[LinearHead]] = {
 def resolve_head(path: str) -> type[Head]:
     """The head class at a dotted path. Never pass a path read from a file: importing it runs code."""
     try:
-        return _checked(pkgutil.resolve_name(path))
+        return _require_head(pkgutil.resolve_name(path))
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"Cannot build the head {path}: {first_line(error)}.") from error
 
 
-def _checked(head_class: object) -> type[Head]:
+def _require_head(head_class: object) -> type[Head]:
     if not (isinstance(head_class, type) and issubclass(head_class, Head)):
         raise TypeError("it is not a subclass of bertune.nn.heads.Head")
     return head_class
 
 
-def build_head(kind: str | type[Head], features: int, classes: int, options: Mapping[str, Any]) -> Head:
+def build_head(kind: str | type[Head], features: int, classes: int, options: Mapping[str, object]) -> Head:
     """`kind` is a class, or its dotted path."""
     try:
-        head_class = resolve_head(kind) if isinstance(kind, str) else _checked(kind)
+        head_class = resolve_head(kind) if isinstance(kind, str) else _require_head(kind)
         return head_class(features, classes, **options)
     except (ImportError, AttributeError, TypeError, ValueError) as error:
         raise UserError(f"Cannot build the head {kind}: {first_line(error)}.") from error

@@ -1,27 +1,26 @@
 """A transformers model and a head as one network: what every task's network has in common."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Self
 
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from bertune.core.batch import Batch
 from bertune.errors import UserError
-from bertune.nn.families import family_of, max_positions
+from bertune.nn.encoders import encoder_for
+from bertune.nn.encoders.base import max_positions
 from bertune.nn.heads import Head
-from bertune.nn.packed import encode
-from bertune.nn.padded import encode_padded
-from bertune.nn.stock import stock_forward
 
 
-def task_modules(model: Any) -> Iterator[tuple[str, nn.Module]]:
+def task_modules(model: PreTrainedModel) -> Iterator[tuple[str, nn.Module]]:
     """What a transformers model puts on top of its base model."""
     base = set(model.base_model.modules())
     return ((name, module) for name, module in model.named_modules() if name and module not in base)
 
 
-def output_layer(model: Any) -> tuple[str, nn.Linear]:
+def output_layer(model: PreTrainedModel) -> tuple[str, nn.Linear]:
     """The name and module of the linear layer that gives a transformers model's logits."""
     for name, module in reversed(list(task_modules(model))):
         if isinstance(module, nn.Linear) and module.out_features in (1, model.config.num_labels):
@@ -34,31 +33,24 @@ class Network(nn.Module):
 
     head: Head
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         self.model = model
+        self.encoder = encoder_for(model)
 
-    def states(self, batch: Batch, cls_only: bool = False) -> Tensor:
-        """The encoder's last hidden states: [T, hidden], or with `cls_only` each sequence's first, [B, hidden]."""
-        if family := family_of(self.model.config):
-            return encode(self.model, family, batch, cls_only)
-        base = self.model.base_model
-        states = stock_forward(lambda inputs: base(**inputs)[0], base, batch, per_token=True)
-        return states[batch.cu_seqlens[:-1]] if cls_only else states
-
-    def padded_states(self, inputs: dict[str, Tensor], cls_only: bool = False) -> Tensor:
-        """[B, L, hidden], of which with `cls_only` only the first token's need be there."""
-        if family := family_of(self.model.config):
-            return encode_padded(self.model, family, inputs, cls_only)
-        return self.model.base_model(**inputs)[0]
+    def prepacked(self) -> Self:
+        """An inference copy for bf16 on a CPU. It shares this network's modules; rebuild it after an update."""
+        network = copy.copy(self)
+        network.encoder = self.encoder.prepacked()
+        return network
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
         """The outputs for a tokenizer's padded inputs: [B, ...], or one for every token, [B, L, ...]."""
         raise NotImplementedError
 
     @contextmanager
-    def stock_form(self, labels: Sequence[str], temperature: float = 1.0) -> Iterator[Any]:
-        """Within the block, the transformers model by itself gives this network's answers."""
+    def stock_form(self, labels: Sequence[str], temperature: float = 1.0) -> Iterator[PreTrainedModel]:
+        """Yields the transformers model, set up to give this network's answers by itself, for saving."""
         if labels:
             self.model.config.id2label = dict(enumerate(labels))
             self.model.config.label2id = {label: index for index, label in enumerate(labels)}
@@ -70,7 +62,7 @@ class Network(nn.Module):
         return max_positions(self.model)
 
     def depths(self) -> dict[nn.Parameter, int]:
-        """Each parameter's height: 0 for the embeddings, 1 to N for the layers, N + 1 above them."""
+        """Each parameter's depth: 0 for the embeddings, 1 to N for the layers, N + 1 above them."""
         count = self.model.config.num_hidden_layers
         depths = dict.fromkeys(self.parameters(), count + 1)
         for name, parameter in self.model.base_model.named_parameters():
@@ -82,7 +74,7 @@ class Network(nn.Module):
         return depths
 
     def freeze(self, bottom: int | float | str) -> None:
-        """Freeze the embeddings with a number or share of the layers, or with "all" the whole encoder."""
+        """Freeze the embeddings and this number or share of the lowest layers. "all" freezes the whole encoder."""
         if isinstance(bottom, str):
             self.model.base_model.requires_grad_(False)
             return

@@ -4,28 +4,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoTokenizer,
+    PretrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from bertune.core import terminal
 from bertune.core.hub import gated_advice, is_gated
 from bertune.errors import UserError, first_line
-from bertune.nn.families import max_positions
+from bertune.nn.encoders.base import max_positions
 from bertune.nn.tokenizer import check_usable, fit_embeddings, loses_case
 
 
 class Pretrained(NamedTuple):
-    model: Any
-    tokenizer: Any
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
     untrained: set[str]  # parameters that the files lack, which start at random
 
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    """Turns any failure to load the model into advice for the user."""
     try:
         yield
     except ImportError as error:
@@ -41,13 +49,13 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def load_config(name: str, revision: str | None = None) -> Any:
+def load_config(name: str, revision: str | None = None) -> PretrainedConfig:
     with _loading(name):
         return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-def load_tokenizer(name: str, revision: str | None = None, notes: bool = True) -> Any:
-    """Where the files do not say whether to lower-case, the vocabulary decides. transformers would assume so."""
+def load_tokenizer(name: str, revision: str | None = None, notes: bool = True) -> PreTrainedTokenizerBase:
+    """If the files do not say whether to lower-case, the vocabulary decides; transformers would always lower-case."""
     load = partial(AutoTokenizer.from_pretrained, name, revision=revision, trust_remote_code=False)
     with _loading(name):
         tokenizer = load()
@@ -77,9 +85,9 @@ def model_max_length(name: str, revision: str | None = None) -> int | None:
 def load_pretrained(
     name: str, stock_class: str, weights: bool = True, safetensors_only: bool = False, revision: str | None = None
 ) -> Pretrained:
-    """The model in transformers' `AutoModelFor<stock_class>`; without `weights`, only its shape.
+    """The model in transformers' `AutoModelFor<stock_class>`; without `weights`, randomly initialised.
 
-    Weights come in fp32 whatever their stored type: in half precision small updates round away.
+    Weights come in fp32 whatever their stored type: in half precision small updates would be rounded to nothing.
     """
     if revision and Path(name).exists():
         raise UserError(f"model.revision is for a model on the Hub, and {name} is a local folder.")
@@ -93,7 +101,7 @@ def load_pretrained(
         raise UserError(f"{name} is a {config.model_type}, for which transformers has no {auto.__name__}.")
     if other_task := not "".join(config.architectures or ()).endswith(f"For{stock_class}"):
         config.problem_type, config.num_labels = None, 2  # the defaults, which question answering relies on
-    # Not the folder's own choice of attention, which can name a kernel to download and run.
+    # Ignore the folder's choice of attention, which can name a kernel to download and run.
     options = {"dtype": torch.float32, "trust_remote_code": False, "attn_implementation": None}
     with _loading(name):
         if not weights:
@@ -114,7 +122,7 @@ def load_pretrained(
     if lost:
         raise UserError(f"{name} is damaged: it lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
     for key, parameter in model.named_parameters():
-        if key in untrained and key.endswith(".bias"):  # Longformer's class leaves one as raw memory
+        if key in untrained and key.endswith(".bias"):  # Longformer's class leaves a bias uninitialised
             torch.nn.init.zeros_(parameter)
     fit_embeddings(model, tokenizer, name)
     return Pretrained(model, tokenizer, untrained)

@@ -1,18 +1,19 @@
 """Checking a checkpoint's tokenizer against its own vocabulary and against the model's embeddings."""
 
 import re
-from typing import Any
 
 import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from bertune.core import terminal
 from bertune.errors import UserError, counted
 
-CASED_SHARE = 0.01  # of a vocabulary. An uncased one has a few capitals too, such as mathematical letters
-_MARKER = re.compile(r"\[.*\]|<.*>")  # such as [CLS] or <0x0A>
+# A vocabulary is cased if more of it than this has capitals. An uncased one has a few, such as mathematical letters.
+CASED_SHARE = 0.01
+_SPECIAL_TOKEN = re.compile(r"\[.*\]|<.*>")  # such as [CLS] or <0x0A>
 
 
-def check_usable(tokenizer: Any, name: str) -> None:
+def check_usable(tokenizer: PreTrainedTokenizerBase, name: str) -> None:
     if not tokenizer.is_fast:
         raise UserError(
             f"{name} uses {type(tokenizer).__name__}, which is written in Python. bertune needs a fast tokenizer, "
@@ -22,18 +23,18 @@ def check_usable(tokenizer: Any, name: str) -> None:
         raise UserError(f"{name} has no usable tokenizer: it needs a tokenizer.json or a vocabulary file.")
 
 
-def loses_case(tokenizer: Any) -> bool:
+def loses_case(tokenizer: PreTrainedTokenizerBase) -> bool:
     """Whether it lower-cases texts although its vocabulary has capitals."""
     normalizer = tokenizer.backend_tokenizer.normalizer
     if normalizer is None or "A" in normalizer.normalize_str("A"):
         return False
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
-    cased = sum(token != token.lower() and not _MARKER.fullmatch(token) for token in vocabulary)
+    cased = sum(token != token.lower() and not _SPECIAL_TOKEN.fullmatch(token) for token in vocabulary)
     return cased > CASED_SHARE * len(vocabulary)
 
 
 @torch.no_grad()
-def fit_embeddings(model: Any, tokenizer: Any, name: str) -> None:
+def fit_embeddings(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, name: str) -> None:
     """Give an embedding to each token that was added to the tokenizer and not to the model."""
     rows = len(model.get_input_embeddings().weight)
     extra = {token: index for token, index in tokenizer.get_vocab().items() if index >= rows}

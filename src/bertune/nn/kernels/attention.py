@@ -39,16 +39,16 @@ def flash(batch: Batch) -> Attention:
 
     The public `varlen_attn` wraps this same operator but fixes its dropout at 0.
     """
-    bounds, longest = batch.cu_seqlens, int(batch.lengths.max())
+    cu_seqlens, longest = batch.cu_seqlens, int(batch.lengths.max())
     return lambda q, k, v, dropout: torch.ops.aten._flash_attention_forward(
-        q, k, v, bounds, bounds, longest, longest, dropout, is_causal=False, return_debug_mask=False
+        q, k, v, cu_seqlens, cu_seqlens, longest, longest, dropout, is_causal=False, return_debug_mask=False
     )[0]
 
 
 def padded(batch: Batch) -> Attention:
     """torch's own attention on a padded view, which runs on any device and in any precision."""
     index, real = batch.grid()
-    cells = batch.sequence_of_token() * index.shape[1] + batch.positions
+    token_cells = batch.sequence_of_token() * index.shape[1] + batch.positions
 
     def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
         q, k, v = (gather(x, index).transpose(1, 2) for x in (q, k, v))  # [B, heads, L, D]
@@ -57,7 +57,7 @@ def padded(batch: Batch) -> Attention:
             out = F.dropout(scores.softmax(-1), dropout) @ v
         else:
             out = F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout)
-        return gather(out.transpose(1, 2).flatten(0, 1), cells)
+        return gather(out.transpose(1, 2).flatten(0, 1), token_cells)
 
     return attend
 

@@ -5,7 +5,11 @@ import math
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+
+
+def dropout_rate(module: nn.Dropout | None) -> float:
+    return module.p if module is not None and module.training else 0.0
 
 
 def dropout_signs(like: Tensor, p: float) -> Tensor:

@@ -1,0 +1,21 @@
+"""The ways to run a transformers model's encoder: a file for each family, and a fallback for the rest."""
+
+from transformers import PreTrainedModel
+
+from bertune.nn.encoders.base import Encoder
+from bertune.nn.encoders.bert import BertEncoder
+from bertune.nn.encoders.distilbert import DistilBertEncoder
+from bertune.nn.encoders.stock import StockEncoder
+
+PACKED_ENCODERS: dict[str, type[Encoder]] = {  # by the `model_type` in config.json
+    "bert": BertEncoder,
+    "roberta": BertEncoder,
+    "xlm-roberta": BertEncoder,
+    "distilbert": DistilBertEncoder,
+}
+
+
+def encoder_for(model: PreTrainedModel) -> Encoder:
+    if getattr(model.config, "is_decoder", False):  # the packed encoders have no causal mask
+        return StockEncoder(model)
+    return PACKED_ENCODERS.get(model.config.model_type, StockEncoder)(model)

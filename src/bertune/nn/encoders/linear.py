@@ -1,0 +1,36 @@
+"""A layer's linear maps as weights, for the code that cannot simply call them."""
+
+import torch
+from torch import Tensor, nn
+
+
+def weight_and_bias(linear: nn.Module) -> tuple[Tensor, Tensor]:
+    """The W and b for which `linear(x)` is `x @ W.T + b`, with their gradients.
+
+    Encoders read weights nowhere else. Any other kind of module is refused, since a wrapper's `weight` may not be
+    all that it computes.
+    """
+    if not isinstance(linear, nn.Linear | PrepackedLinear):
+        raise TypeError(f"Cannot read the weights of a {type(linear).__name__} as those of a linear layer.")
+    return linear.weight, linear.bias
+
+
+def can_prepack() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+class PrepackedLinear(nn.Module):
+    """A linear layer for inference in bf16 on a CPU, whose weight is converted to oneDNN's layout only once.
+
+    It uses the operators that `torch.compile` emits for frozen weights, without the minute that compiling takes.
+    """
+
+    def __init__(self, linear: nn.Module, fuse_gelu: bool = False) -> None:
+        super().__init__()
+        self.weight, self.bias = weight_and_bias(linear)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().bfloat16(), 1024)
+        self._bias = self.bias.detach().bfloat16()
+        self._activation: tuple[str, list, str] = ("gelu", [], "none") if fuse_gelu else ("none", [], "")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x.bfloat16(), self._weight, self._bias, *self._activation)
