@@ -1,1 +1,1 @@
-"""From sources and files to packed batches. This file imports nothing, so that `files` loads quickly."""
+"""Reading, checking, splitting and tokenising data. This file imports nothing, so that `files` loads quickly."""

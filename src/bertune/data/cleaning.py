@@ -1,15 +1,15 @@
-"""The cleaning that every text gets, and the same cleaning as steps of a tokenizer, for use outside bertune."""
+"""Text cleaning, as a function and as tokenizer normalizers, so that a saved model also cleans outside bertune."""
 
 import re
 
 from tokenizers import Regex, Tokenizer
 from tokenizers.normalizers import Normalizer, Replace, Sequence
 
-# Only break tags go. Anything broader would eat "<3" and "a < b".
+# Only <br> tags are removed. A pattern for all HTML tags would also match "<3" and "a < b".
 _BREAK_TAG = re.compile(r"<br\s*/?>", re.IGNORECASE)
 
 _SPACE, _VISIBLE = r"[\s\x1c-\x1f]", r"[^\s\x1c-\x1f]"  # Python counts four more characters as white space
-# These leave a text of white space alone. A tokenizer normalises its added tokens too, and some are just that.
+# These do not change a text that is all white space: added tokens are normalised too, and some are only spaces.
 _NORMALIZERS = [
     Replace(Regex(rf"(?i)<br{_SPACE}*/?>"), " "),
     Replace(Regex(rf"\A{_SPACE}++(?={_VISIBLE})|(?<={_VISIBLE}){_SPACE}++\z"), ""),
@@ -23,8 +23,7 @@ def clean(text: str) -> str:
 
 
 def _normalizers(tokenizer: Tokenizer) -> list[Normalizer]:
-    normalizer = tokenizer.normalizer
-    if isinstance(normalizer, Sequence):
+    if isinstance(normalizer := tokenizer.normalizer, Sequence):
         return [normalizer[index] for index in range(len(normalizer))]
     return [] if normalizer is None else [normalizer]
 
@@ -35,9 +34,9 @@ def has_cleaning(tokenizer: Tokenizer) -> bool:
 
 
 def add_cleaning(tokenizer: Tokenizer, typed_specials: bool) -> None:
-    """Make the tokenizer clean texts by itself, if it can.
+    """Add the cleaning steps to the tokenizer, unless it splits texts at added tokens before normalising.
 
-    It cannot if it splits a text at certain tokens before normalising: each part would be trimmed on its own.
+    Such a tokenizer would trim each part separately, and so give other tokens than `clean` does.
     """
     added = tokenizer.get_added_tokens_decoder().values()
     splits_first = any(not token.normalized and (typed_specials or not token.special) for token in added)

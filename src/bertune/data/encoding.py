@@ -1,25 +1,28 @@
 """From texts to tokens.
 
-Tokenising keeps every token, and cutting to length waits until a sequence is framed. So one cached
-tokenisation serves every length, and training can use a shorter one than scoring.
+Tokenising keeps every token; `Framing` truncates later. So one cached tokenisation serves every maximum length,
+and training can use a shorter one than scoring.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import xxhash
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from bertune.data.cleaning import clean, remove_cleaning
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 Text = tuple[str, ...]  # a row's texts: one, a pair, or a context and its candidates
 
 
 class Tokens(NamedTuple):
-    """One text's, without special tokens."""
+    """The tokens of one text, without special tokens."""
 
     ids: np.ndarray
     spans: np.ndarray  # [tokens, 2]: where each starts and ends in the text. Empty unless asked for
@@ -38,22 +41,22 @@ class TextSettings:
     typed_specials: bool = False  # whether a typed "[SEP]" is the special token, rather than text like any other
 
 
-def stock_settings(tokenizer: Any, longest: int) -> TextSettings:
-    """As `pipeline(..., truncation=True)` treats texts."""
+def stock_settings(tokenizer: "PreTrainedTokenizerBase", longest: int) -> TextSettings:
+    """The settings with which transformers' `pipeline(..., truncation=True)` reads texts."""
     side = "head" if tokenizer.truncation_side == "right" else "tail"
     return TextSettings(False, min(tokenizer.model_max_length, longest), side, not tokenizer.split_special_tokens)
 
 
 class Template:
-    """Where a tokenizer puts its special tokens around one text or two, learnt by trying it."""
+    """Where a tokenizer puts its special tokens around one text or two, found by encoding a sample."""
 
     def __init__(self, backend: Tokenizer, texts: int) -> None:
         probe = backend.encode("a", "a" if texts == 2 else None)
         ids, segments = np.array(probe.ids), np.array(probe.type_ids)
-        own = np.flatnonzero(np.array(probe.special_tokens_mask) == 0)
-        starts = own[:: len(own) // texts]
-        cuts = np.stack([starts, starts + len(own) // texts], axis=1).ravel()
-        self.specials = len(ids) - len(own)
+        ordinary = np.flatnonzero(np.array(probe.special_tokens_mask) == 0)
+        starts = ordinary[:: len(ordinary) // texts]
+        cuts = np.stack([starts, starts + len(ordinary) // texts], axis=1).ravel()
+        self.specials = len(ids) - len(ordinary)
         self._gaps = np.split(ids, cuts)[::2]  # the special tokens before, between and after the texts
         self._second_segment = segments[-1] if texts == 2 else 0
 
@@ -84,8 +87,8 @@ class TextEncoder:
         return type(self), (self.backend, self.settings)
 
     @classmethod
-    def like(cls, tokenizer: Any, settings: TextSettings) -> "TextEncoder":
-        """One that tokenises as a transformers tokenizer does, and leaves that as it is."""
+    def like(cls, tokenizer: "PreTrainedTokenizerBase", settings: TextSettings) -> "TextEncoder":
+        """An encoder that works on a copy of a transformers tokenizer, so that the original is not changed."""
         return cls(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), settings)
 
     @cached_property
@@ -102,14 +105,12 @@ class TextEncoder:
         return clean(text) if self.settings.clean else text
 
     def tokenize(self, texts: Sequence[Text], spans: bool = False) -> list[list[Tokens]]:
-        """Spans, which take longer, refer to the texts as cleaned."""
+        """With `spans`, which is slower, each token also gets its character offsets in the cleaned text."""
         encode = self.backend.encode_batch if spans else self.backend.encode_batch_fast
         encodings = iter(encode([self.cleaned(part) for text in texts for part in text], add_special_tokens=False))
 
-        def tokens(encoding: Any) -> Tokens:
-            ids = np.array(encoding.ids, dtype=np.int32)
-            if not (spans and len(ids)):
-                return Tokens(ids, NO_SPANS)
-            return Tokens(ids, np.array(encoding.offsets, np.int32))
+        def tokens(encoding: Encoding) -> Tokens:
+            offsets = np.array(encoding.offsets, np.int32) if spans and len(encoding) else NO_SPANS
+            return Tokens(np.array(encoding.ids, np.int32), offsets)
 
         return [[tokens(next(encodings)) for _ in text] for text in texts]

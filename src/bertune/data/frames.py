@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bertune.core.storage import replacing
-from bertune.data.files.column_types import kind_of, scalar_type
+from bertune.data.files.column_types import cell_text, decoded, kind_of, scalar_type
 from bertune.data.files.header import unique_names
 from bertune.data.files.store import string_array
 from bertune.data.files.table import Table
@@ -65,18 +65,8 @@ def as_table(frame: object, origin: str, named: bool = True) -> Table:
 
 
 def _normalized(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The column with categories spelled out, and with null in place of NaN."""
-    if pa.types.is_dictionary(column.type):
-        chunks = [_without_views(chunk.dictionary).take(chunk.indices) for chunk in column.chunks]
-        column = pa.chunked_array(chunks)
-    column = _without_views(column)
+    column = pa.chunked_array(list(map(decoded, column.chunks)))
     return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
-
-
-def _without_views(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Polars stores strings as views, from which Arrow cannot `take` rows."""
-    plain = {pa.string_view(): pa.large_string(), pa.large_list(pa.string_view()): pa.large_list(pa.large_string())}
-    return column.cast(plain[column.type]) if column.type in plain else column
 
 
 def _dataset_cells(dataset: "datasets.Dataset", origin: str, named: bool) -> tuple[pa.Table, dict[str, list[str]]]:
@@ -116,7 +106,7 @@ def _pandas_column(series: "pandas.Series") -> pa.Array:
     if (column_type := scalar_type(kinds)) or kinds in ({list}, {dict}):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):  # as for the mixed list [0, 5, "LOC"]
             return pa.array(values, column_type, from_pandas=True)
-    return string_array([None if value is None else _as_text(value) for value in values])
+    return string_array([None if value is None else cell_text(value) for value in values])
 
 
 def _plain(value: object) -> object:
@@ -128,10 +118,6 @@ def _plain(value: object) -> object:
     if isinstance(value, set | frozenset):
         value = sorted(value, key=str)
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
-
-
-def _as_text(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
 
 
 def write_frame(table: Table, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from bertune.data.encoding import TextEncoder
 
 
 class Windows(NamedTuple):
-    """The examples that rows make, one entry each. Without windows, each row makes one."""
+    """One entry per example. A row gives one example, or one for each window if truncation is "windows"."""
 
-    rows: np.ndarray
-    starts: np.ndarray  # the first token of the row's last text that it holds
-    kept: np.ndarray  # how many of them it holds
+    rows: np.ndarray  # the row that the example comes from
+    starts: np.ndarray  # the token of the row's last text at which it starts
+    kept: np.ndarray  # how many tokens of that text it holds
     lengths: np.ndarray  # all its tokens, the special ones included
 
 
@@ -33,10 +33,10 @@ class Framing:
     truncation: str  # head, tail, head_tail or windows
     overlap: float = 1 / 3  # the share of a window that the next one repeats
 
-    def _share_room(self, lengths: Sequence[Any]) -> tuple[Any, Any]:
-        """How many tokens the first text of a pair keeps, and how many the last text may. Works on arrays too.
+    def _share_room(self, lengths: Sequence[int | np.ndarray]) -> tuple[int | np.ndarray, int | np.ndarray]:
+        """How many tokens the first text of a pair keeps, and how many are left for the last text.
 
-        The longer text gives way first, as in transformers.
+        The longer text is truncated first, as in transformers.
         """
         room = self.max_length - self.encoder.templates[len(lengths)].specials
         if len(lengths) == 1:
@@ -46,7 +46,7 @@ class Framing:
         return first, room - first
 
     def windows(self, lengths: np.ndarray) -> Windows:
-        """For rows whose texts have `lengths` tokens, [rows, texts]."""
+        """The examples for rows whose texts have `lengths` tokens, [rows, texts]."""
         last = lengths[:, -1]
         first, width = (np.broadcast_to(part, last.shape) for part in self._share_room(list(lengths.T)))
         step = np.maximum(width - (width * self.overlap).astype(int), 1)
@@ -58,13 +58,14 @@ class Framing:
 
     def frame(self, texts: Sequence[np.ndarray], start: int = 0) -> Encoded:
         """The sequence for one text or a pair, from token `start` of the last."""
-        first, width = self._share_room([len(ids) for ids in texts])
+        first, width = map(int, self._share_room([len(ids) for ids in texts]))
         last = truncate(texts[-1][start:], width, self.truncation)
         before = [truncate(ids, first, self.truncation) for ids in texts[:-1]]
         ids, segments, lead = self.encoder.templates[len(texts)].fill([*before, last])
         return Encoded(ids, segments, lead, range(start, start + len(last)))
 
     def sources(self, lengths: Sequence[int], start: int = 0) -> np.ndarray:
-        """For each token of a sequence, its place among the tokens of all the row's texts. A special one has -1."""
-        marks = np.split(-1 - np.arange(sum(lengths)), np.cumsum(lengths)[:-1])  # no id is negative
-        return np.maximum(-1 - self.frame(marks, start).ids, -1)
+        """For each token of a sequence, its index among the tokens of all the row's texts; -1 for a special token."""
+        # Frame the indices in place of token ids. They are negated, to tell them from the special tokens' ids.
+        indices = np.split(-1 - np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+        return np.maximum(-1 - self.frame(indices, start).ids, -1)

@@ -18,7 +18,7 @@ _INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"  # these c
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----", _INVISIBLE)
 _WIDE_OR_NARROW = re.compile("[\uff00-\uffef]+")  # letters as East Asian keyboards type them
 _ENGLISH_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!"}
-# Those and their translations; LibreOffice's Err:502; a column too narrow for its number.
+# Matches those errors and their translations, LibreOffice's Err:502, and the #### of a column that is too narrow.
 _SPREADSHEET_ERROR = re.compile(r"#(?:[¡¿]?[\w/. ]{2,24}[!?]|[^\W\d]/[^\W\d]|NV|YOK|GETTING_DATA|#{3,})|ERR:\d{3}")
 _MISSING_WORDS = {"na", "n/a", "nan", "null", "<na>", "\\n"}  # as R, pandas and databases write a missing value
 
@@ -29,7 +29,7 @@ def listed(items: Sequence[object], most: int = 10) -> str:
 
 
 def tidy(value: object) -> str:
-    """A label's spelling without noise: `1`, `1.0` and ` 1` all give "1". A blank one gives ""."""
+    """A label as a string with its spacing normalised: `1`, `1.0` and ` 1` all give "1". A blank label gives ""."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     text = " ".join(str(value).split()).strip(_INVISIBLE + " ")
@@ -40,7 +40,7 @@ def label_key(label: object) -> str:
     """The normal form of a label. Two spellings name the same class exactly if their keys are equal.
 
     It ignores case, spacing, invisible characters, the style of quotes and dashes, a full stop at the end, and how
-    Unicode composes letters and how wide it makes them. NFKC alone would go too far, and make "102" of "10²".
+    Unicode composes letters and how wide it makes them. NFKC alone would go too far, and turn "10²" into "102".
     """
     plain = _WIDE_OR_NARROW.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), tidy(label))
     plain = unicodedata.normalize("NFC", plain.translate(_AS_TYPED))
@@ -55,16 +55,16 @@ def is_spreadsheet_error(cell: object) -> bool:
 
 
 def find_spreadsheet_errors(cells: Sequence[object]) -> list[int]:
-    """Their places in a column. Among hashtags, "#WOW!" is one more hashtag and not a translation of "#REF!"."""
+    """The positions of errors such as #N/A. In a column of hashtags only the English ones count: "#WOW!" is a tag."""
     values = {cell for cell in cells if isinstance(cell, str)}
     errors = set(filter(is_spreadsheet_error, values))
     if any(value.startswith("#") for value in values - errors):
         errors &= _ENGLISH_ERRORS
-    return [place for place, cell in enumerate(cells) if isinstance(cell, str) and cell in errors]
+    return [position for position, cell in enumerate(cells) if isinstance(cell, str) and cell in errors]
 
 
 def count_classes(labels: Iterable[str]) -> dict[str, int]:
-    """Rows by class, in an order that does not depend on the rows' order. A class takes its commonest spelling."""
+    """The number of rows per class, sorted by class. Each class is named by its most common spelling."""
     spellings = Counter(label for label in labels if label)
     names: dict[str, str] = {}
     counts: Counter[str] = Counter()
@@ -86,8 +86,8 @@ def class_names(labels: Iterable[str], origin: str) -> list[str]:
     return names
 
 
-def are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
-    """Whether the labels count through the names, as 0 and 1 do through negative and positive."""
+def _are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
+    """Whether the labels are indices into `names`, like 0 and 1 for the classes negative and positive."""
     if any(_NUMBER.fullmatch(name) for name in names):
         return False
     return {label.isascii() and label.isdigit() for label in set(labels)} == {True}
@@ -95,12 +95,12 @@ def are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
 
 def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
     """A function from any of a file's `labels` to its class's name. It raises a ValueError for an unknown label."""
-    spellings = map(str, range(len(names))) if are_indices(labels, names) else names
+    spellings = map(str, range(len(names))) if _are_indices(labels, names) else names
     exact = dict(zip(spellings, names, strict=True))  # a model may have two classes with one key
     by_key = {label_key(spelling): name for spelling, name in exact.items()}
 
-    counting = any(map(_NUMBER.fullmatch, labels)) or names[:1] == ["LABEL_0"]
-    hint = f" A file may also count them, from 0 to {len(names) - 1}, in every row." if counting else ""
+    suggest_indices = any(map(_NUMBER.fullmatch, labels)) or names[:1] == ["LABEL_0"]
+    hint = f" A file may also count them, from 0 to {len(names) - 1}, in every row." if suggest_indices else ""
 
     def name_of(label: str) -> str:
         if (name := exact.get(label) or by_key.get(label_key(label))) is None:
@@ -110,21 +110,15 @@ def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
     return name_of
 
 
-def index_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> list[str]:
-    if not are_indices(labels, names):
-        return []
-    reading = listed([f"{index} as {name}" for index, name in enumerate(names[:4])], 3)
-    return [f"{origin} has integers for labels: reading {reading}."]
-
-
 def spelling_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> list[str]:
-    """Which labels were read as another spelling, and which classes may stand for a missing label."""
+    """Notes on which spellings were merged, and on which classes may stand for a missing label."""
     spellings, exact, by_key = Counter(labels), set(names), {label_key(name): name for name in names}
-    merged = [
-        _describe_merge(spelling, name, count)
-        for spelling, count in spellings.most_common()
-        if spelling not in exact and (name := by_key.get(label_key(spelling)))
-    ]
+    merged = []
+    for spelling, count in spellings.most_common():
+        if spelling not in exact and (name := by_key.get(label_key(spelling))):
+            looks_alike = unicodedata.normalize("NFC", spelling) == unicodedata.normalize("NFC", name)
+            remark = ", with its accents encoded another way" if looks_alike else ""
+            merged.append(f"{spelling[:60]!r} as {name[:60]!r} ({counted(count, 'time')}{remark})")
     notes = [f"{origin}: merged spellings of the same label: {listed(merged, 5)}."] if merged else []
     missing = [spelling for spelling in spellings if label_key(spelling) in _MISSING_WORDS]
     if missing and len(names) > 2:
@@ -135,12 +129,10 @@ def spelling_notes(labels: Iterable[str], names: Sequence[str], origin: str) -> 
     return notes
 
 
-def _describe_merge(spelling: str, name: str, count: int) -> str:
-    looks_alike = unicodedata.normalize("NFC", spelling) == unicodedata.normalize("NFC", name)
-    remark = ", with its accents encoded another way" if looks_alike else ""
-    return f"{spelling[:60]!r} as {name[:60]!r} ({counted(count, 'time')}{remark})"
-
-
 def class_notes(labels: Sequence[str], names: Sequence[str], origin: str, declared: bool) -> list[str]:
-    """How a file's labels were matched to the classes. If the user `declared` the names, integers need no note."""
-    return ([] if declared else index_notes(labels, names, origin)) + spelling_notes(labels, names, origin)
+    """Notes on how labels were matched to classes. If the user `declared` the names, integers need no note."""
+    notes = spelling_notes(labels, names, origin)
+    if not declared and _are_indices(labels, names):
+        reading = listed([f"{index} as {name}" for index, name in enumerate(names[:4])], 3)
+        notes.insert(0, f"{origin} has integers for labels: reading {reading}.")
+    return notes

@@ -6,7 +6,6 @@ import re
 import warnings
 from collections import deque
 from contextlib import suppress
-from typing import Any
 
 _QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _CALL = r"(?:np\.\w+|array|list|set|frozenset|tensor|c|character)\("  # as in array([1, 2]), np.str_('a') or c("a")
@@ -24,7 +23,6 @@ _TOKEN = re.compile(
 )
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})", re.ASCII)
 _NUMBERS = re.compile(r"(?:\s*(?:-?[\d.]+|True|False)(?!\S))*\s*")  # as NumPy prints them, without commas
-_SHORTENED = "it was shortened with '...' when it was printed. Save the table as JSON Lines or Parquet instead"
 
 
 def is_written_list(cell: str) -> bool:
@@ -32,10 +30,10 @@ def is_written_list(cell: str) -> bool:
     return _LIST.fullmatch(cell.strip()) is not None
 
 
-def parse_list(cell: str) -> list[Any] | dict[str, Any]:
+def parse_list(cell: str) -> list[object] | dict[str, object]:
     """The value of a cell that `is_written_list`. Tuples, sets and arrays come back as lists.
 
-    `ast.literal_eval` will not do: it refuses array(...), and reads NumPy's ['a' 'b'] as ['ab'].
+    `ast.literal_eval` is not enough: it refuses array(...), and reads NumPy's ['a' 'b'] as ['ab'].
     """
     cell = cell.strip()
     with suppress(ValueError, RecursionError):
@@ -43,9 +41,9 @@ def parse_list(cell: str) -> list[Any] | dict[str, Any]:
     try:
         if cell[0] in "[{" and not _NESTED_OR_QUOTED.search(inside := cell[1:-1]):
             parts = inside.split() if _NUMBERS.fullmatch(inside) else inside.split(",")
-            return [_bare(part.strip()) for part in parts if part.strip()]
+            return [_unquoted_value(part.strip()) for part in parts if part.strip()]
         tokens = deque(token for token in _TOKEN.finditer(cell) if token.lastgroup != "setting")
-        value = _take(tokens)
+        value = _pop_value(tokens)
         if tokens:
             raise ValueError("more follows its closing bracket")
     except (ValueError, SyntaxError, IndexError, TypeError, RecursionError) as error:
@@ -54,13 +52,13 @@ def parse_list(cell: str) -> list[Any] | dict[str, Any]:
     return value if isinstance(value, list | dict) else [value]
 
 
-def _take(tokens: deque[re.Match[str]]) -> Any:
+def _pop_value(tokens: deque[re.Match[str]]) -> object:
     """Remove one value from the front of the tokens, and return it."""
     token = tokens.popleft()
     if token.lastgroup == "quoted":
         return _unquote(token["quoted"])
     if token.lastgroup == "bare":
-        return _bare(token[0])
+        return _unquoted_value(token[0])
     if token.lastgroup != "open":
         raise SyntaxError
     items, is_dict = [], False
@@ -68,7 +66,7 @@ def _take(tokens: deque[re.Match[str]]) -> Any:
         if tokens[0].lastgroup == "colon":
             tokens.popleft()
             is_dict = True
-        items.append(_take(tokens))
+        items.append(_pop_value(tokens))
     tokens.popleft()
     if is_dict:
         return dict(zip(items[::2], items[1::2], strict=False))
@@ -85,9 +83,9 @@ def _unquote(quoted: str) -> str:
         return ast.literal_eval(quoted)
 
 
-def _bare(word: str) -> str | int | None:
+def _unquoted_value(word: str) -> str | int | None:
     if word == "...":
-        raise ValueError(_SHORTENED)
+        raise ValueError("it was shortened with '...' when printed. Save the table as JSON Lines or Parquet instead")
     if word in ("None", "nan", "null", "NULL"):
         return None
     return int(word) if _INTEGER.fullmatch(word) else word

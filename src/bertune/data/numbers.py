@@ -15,12 +15,12 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ", '\u2019"), ",": _pattern(",", ". '\u2019")}  # by decimal mark
-_THREE_DIGITS = re.compile(r"[.,]\d{3}(?!\d)")  # after a mark, which every ambiguous number has
+_THREE_DIGITS = re.compile(r"[.,]\d{3}(?!\d)")  # every ambiguous number has this
 _NOT_DIGITS = re.compile(r"[., '\u2019]")
 
 
 def readings(cell: str | float) -> dict[str, float]:
-    """The cell's value under each decimal mark that it allows: "1.200" gives {".": 1.2, ",": 1200}."""
+    """The cell's value for each decimal mark under which it is a number: "1.200" gives {".": 1.2, ",": 1200}."""
     if not isinstance(cell, str):
         return dict.fromkeys(_PATTERNS, cell) if math.isfinite(cell) else {}
     cell, values = " ".join(cell.replace("\u2212", "-").split()), {}
@@ -39,16 +39,17 @@ def is_ambiguous(values: dict[str, float]) -> bool:
 
 @dataclass(frozen=True)
 class NumberFormat:
-    """How a column's ambiguous numbers are read. The others need no format."""
+    """The decimal mark with which a column's ambiguous numbers, such as 1.200, are read."""
 
-    decimal: str | None  # None if the column does not tell, so that they are refused
-    note: str | None = None  # what the user should know of the choice
+    decimal: str | None  # None if the column does not show it; ambiguous numbers are then refused
+    note: str | None = None  # tells the user about the choice
 
     @classmethod
     def of(cls, cells: Iterable[str | float], typical: float = 0.0, semicolons: bool = False) -> Self:
-        """`typical` is a value that the column is known to be near. It decides where the cells themselves do not.
+        """Infer the format from a column's cells.
 
-        `semicolons` is whether they separate the file's cells, as is usual where numbers have a decimal comma.
+        `typical` is the mean of the training labels, which decides where the cells do not. `semicolons` says that the
+        file is semicolon-separated, as is usual in countries that write a decimal comma.
         """
         cells = dict.fromkeys(cells)
         if not any(isinstance(cell, str) and _THREE_DIGITS.search(cell) for cell in cells):
@@ -68,7 +69,7 @@ class NumberFormat:
 
         example = next((cell for cell in ambiguous if "," in cell), next(iter(ambiguous)))
         values = ambiguous[example]
-        sizes = {mark: fmean(abs(one[mark]) for one in ambiguous.values()) for mark in _PATTERNS}
+        sizes = {mark: fmean(abs(reading[mark]) for reading in ambiguous.values()) for mark in _PATTERNS}
         as_thousands = max(values, key=lambda mark: abs(values[mark]))
         if len(evidence) == 1:
             ((decimal, cell),) = evidence.items()

@@ -1,4 +1,4 @@
-"""A table's texts and labels, and which of its rows can be learnt from."""
+"""A table's texts and labels, and which of its rows are usable for training and scoring."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,55 +28,62 @@ REASONS = {
 }
 
 
-def objects(values: Iterable[Any]) -> np.ndarray:
-    """A flat array, even of lists."""
+def objects(values: Iterable[object]) -> np.ndarray:
+    """A one-dimensional object array. `np.array` would make a second dimension of equally long lists."""
     return np.fromiter(values, dtype=object)
 
 
-def _sharing_strings(values: Iterable[Any]) -> Iterator[Any]:
+def _sharing_strings(values: Iterable[object]) -> Iterator[object]:
     """Equal strings become one object, so that a million rows of a few classes hold only a few strings."""
     shared = lru_cache(MAX_CLASSES)(str)
     return (shared(value) if isinstance(value, str) else value for value in values)
 
 
 def like_training(options: FileOptions, trained: Columns, table: Table) -> FileOptions:
-    """Where the options are silent, choose the columns that training used, if this table has them."""
-    if trained.text.isdecimal() and trained.text in table.cells.column_names:  # a position, and no name at all
+    """Fill in the columns that the options leave unset with those that training used, if this table has them."""
+    if trained.text.isdecimal() and trained.text in table.cells.column_names:  # only a position, so check its cells
         rank = Column(trained.text, table.cells[trained.text]).text_rank()
         if rank is None or rank[0] < 1:
             return options
     present = {name.casefold() for name in [*table.cells.column_names, FLAG_COLUMNS]}
-    known: dict[str, Any] = {
-        role: value
-        for role, value in trained.chosen().items()
-        if getattr(options, role) is None and {name.casefold() for name in _listed(value)} <= present
-    }
-    return replace(options, **known)
+
+    def choose[T: (str, list[str])](given: T | None, used: T | None) -> T | None:
+        found = used is not None and {name.casefold() for name in _as_list(used)} <= present
+        return used if given is None and found else given
+
+    return replace(
+        options,
+        text=choose(options.text, trained.text),
+        text_pair=choose(options.text_pair, trained.text_pair),
+        label=choose(options.label, trained.label),
+        choices=choose(options.choices, trained.choices),
+    )
 
 
-def _listed(names: str | list[str]) -> list[str]:
+def _as_list(names: str | list[str]) -> list[str]:
     return [names] if isinstance(names, str) else names
 
 
 def describe_columns(columns: Columns) -> str:
-    return ", ".join(f"{role} from {' and '.join(map(repr, _listed(one)))}" for role, one in columns.chosen().items())
+    roles = {role: _as_list(names) for role, names in vars(columns).items() if names is not None}
+    return ", ".join(f"{role} from {' and '.join(map(repr, names))}" for role, names in roles.items())
 
 
 def text_columns(table: Table, columns: Columns) -> pa.Table:
-    return pa.table({str(place): table.cells[name] for place, name in enumerate(columns.texts)})
+    return pa.table({str(position): table.cells[name] for position, name in enumerate(columns.texts)})
 
 
 def _as_text(cell: object) -> str:
     return "" if cell is None else Words.join(cell) if isinstance(cell, list) else str(cell)
 
 
-def iter_texts(cells: pa.Table, places: np.ndarray | None = None) -> Iterator[Text]:
-    """The texts of all rows, or of those at `places`, which rise."""
+def iter_texts(cells: pa.Table, positions: np.ndarray | None = None) -> Iterator[Text]:
+    """The texts of all rows, or of those at `positions`, which must be ascending."""
     start = 0
     for part in iter_batches(cells):
         offset, start = start, start + len(part)
-        if places is not None:
-            part = part.take(places[places.searchsorted(offset) : places.searchsorted(start)] - offset)
+        if positions is not None:
+            part = part.take(positions[positions.searchsorted(offset) : positions.searchsorted(start)] - offset)
         yield from zip(*(map(_as_text, column.to_pylist()) for column in part.columns), strict=True)
 
 
@@ -86,13 +93,13 @@ class Rows:
     columns: Columns
     texts: pa.Table
     labels: np.ndarray | None  # as the file gives them; None where blank
-    keys: np.ndarray  # equal for texts that are equal but for case and spacing
+    keys: np.ndarray  # a hash of each row's texts that ignores case and spacing
     has_text: np.ndarray
-    not_labels: dict[str, list[int]] = field(default_factory=dict)  # by reason: rows whose label cell holds no label
+    not_labels: dict[str, list[int]] = field(default_factory=dict)  # positions of spreadsheet errors and totals
 
     @classmethod
-    def of(cls, table: Table, columns: Columns, read_label: Callable[[Any], Any], identity: slice) -> "Rows":
-        """`identity` is which of a row's texts make its key."""
+    def of(cls, table: Table, columns: Columns, read_label: Callable[[object], object], identity: slice) -> "Rows":
+        """`read_label` converts one label cell. `identity` selects the texts of a row that are hashed into its key."""
         texts = text_columns(table, columns)
         keys, has_text = np.empty(len(texts), np.uint64), np.empty(len(texts), bool)
         for row, text in enumerate(iter_texts(texts)):
@@ -114,15 +121,15 @@ class Rows:
             "totals": find_totals(self.texts.column(0), cells),
         }
         labels, not_labels = self.labels.copy(), dict(self.not_labels)
-        for reason, places in found.items():
-            if new := [place for place in places if self.has_text[place] and labels[place] is not None]:
+        for reason, positions in found.items():
+            if new := [position for position in positions if self.has_text[position] and labels[position] is not None]:
                 labels[new] = None
                 not_labels[reason] = sorted([*not_labels.get(reason, ()), *new])
         return replace(self, labels=labels, not_labels=not_labels)
 
     @classmethod
-    def given(cls, texts: Sequence[Text], labels: Sequence[Any]) -> "Rows":
-        """Rows that a Python caller passed, which count from 0. None of them is left out."""
+    def given(cls, texts: Sequence[Text], labels: Sequence[object]) -> "Rows":
+        """Rows that a Python caller passed, numbered from 0. None of them is left out."""
         columns = [[getattr(part, "words", part) for part in column] for column in zip(*texts, strict=True)]
         cells, count = pa.table(dict(zip(map(str, range(len(columns))), columns, strict=True))), len(texts)
         table, labels = Table("labels", cells, np.arange(count)), ["" if label is None else label for label in labels]
@@ -133,24 +140,24 @@ class Rows:
         return np.ones_like(self.has_text) if self.labels is None else np.not_equal(self.labels, None)
 
     def left_out(self) -> dict[str, np.ndarray]:
-        """The numbers of the rows that cannot be used, under the `REASONS` for it."""
+        """The numbers of the rows that cannot be used, by their key in `REASONS`."""
         blank_label = self.has_text & ~self._has_label
-        for places in self.not_labels.values():
-            blank_label[places] = False
+        for positions in self.not_labels.values():
+            blank_label[positions] = False
         numbers = self.table.numbers
         blanks = {"blank_text": numbers[~self.has_text], "blank_label": numbers[blank_label]}
-        return blanks | {reason: numbers[places] for reason, places in self.not_labels.items()}
+        return blanks | {reason: numbers[positions] for reason, positions in self.not_labels.items()}
 
     @cached_property
     def usable(self) -> np.ndarray:
-        """The places of the rows that are left."""
-        if not len(places := np.flatnonzero(self.has_text & self._has_label)):
+        """The positions of the rows that have both a text and a label."""
+        if not len(positions := np.flatnonzero(self.has_text & self._has_label)):
             errors = " Its labels are spreadsheet errors." if "spreadsheet_error" in self.not_labels else ""
             raise UserError(f"{self.table.origin} has no row with both a text and a label.{errors}")
-        return places
+        return positions
 
     @property
-    def usable_labels(self) -> list[Any]:
+    def usable_labels(self) -> list[Any]:  # their type depends on the task's `read_label`
         assert self.labels is not None
         return self.labels[self.usable].tolist()
 
@@ -162,9 +169,9 @@ class Rows:
     def usable_texts(self) -> Iterator[Text]:
         return iter_texts(self.texts, self.usable)
 
-    def convert(self, convert: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
+    def convert[T](self, convert: Callable[..., T], *columns: Iterable[object]) -> list[T]:
         """Like `map`, over columns with an entry for each usable row. A ValueError is reported with its row."""
-        converted: list[Any] = []
+        converted: list[T] = []
         try:
             for arguments in zip(*columns, strict=True):
                 converted.append(convert(*arguments))
@@ -172,7 +179,7 @@ class Rows:
             raise UserError(f"{self.table.origin}, row {self.usable_numbers[len(converted)]}: {error}") from error
         return converted
 
-    def convert_labels(self, convert: Callable[[Any], Any]) -> list[Any]:
+    def convert_labels[Cell, T](self, convert: Callable[[Cell], T]) -> list[T]:
         return self.convert(convert, self.usable_labels)
 
     def column_note(self) -> str:

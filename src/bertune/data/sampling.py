@@ -6,18 +6,18 @@ import numpy as np
 
 
 class RandomBatches:
-    """Every example once an epoch, in an order set by the seed and the epoch alone.
+    """Batches of example indices, shuffled in an order that depends only on the seed and the epoch.
 
-    Lightning calls `set_epoch` on a loader's `sampler`, and never on its `batch_sampler`.
+    Pass it as a loader's `sampler`: Lightning does not call `set_epoch` on a `batch_sampler`.
     """
 
     def __init__(self, keys: np.ndarray, batch_size: int, seed: int, limit: float = 1.0) -> None:
-        """`limit` ends each epoch early: after that many batches if it is an int, and else after that share."""
+        """`limit` ends each epoch early: after that many batches if it is an int, or that share if it is a float."""
         self.rows = np.argsort(keys, kind="stable")  # so that the order of the file does not matter
         self.batch_size, self.seed, self.epoch = batch_size, seed, 0
-        self.resumed_at = (0, 0)  # the epoch that was broken off, and how many of its batches were done
-        whole = -(-len(keys) // batch_size)
-        self._count = min(whole, limit if isinstance(limit, int) else int(whole * limit))
+        self.resumed_at = (0, 0)  # the epoch that was interrupted, and how many of its batches were done
+        batches = -(-len(keys) // batch_size)
+        self._count = min(batches, limit if isinstance(limit, int) else int(batches * limit))
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -33,7 +33,7 @@ class RandomBatches:
 
 
 def shard(lengths: np.ndarray, ranks: int) -> np.ndarray:
-    """The rank of each example, such that all get about as many tokens: the longest goes to whoever has fewest."""
+    """The rank for each example. Longest first, each goes to the rank with the fewest tokens, which balances them."""
     owners, loads = np.zeros(len(lengths), int), np.zeros(ranks, int)
     for example in np.argsort(-lengths, kind="stable") if ranks > 1 else ():
         owners[example] = loads.argmin()

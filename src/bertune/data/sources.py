@@ -16,7 +16,7 @@ from bertune.errors import UserError, first_line
 
 SPLITS = {"train": ["train"], "validation": ["validation", "dev", "valid", "val"], "test": ["test"]}
 SAMPLE = Path(__file__).parent / "sample" / "reviews.csv"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".conll")  # Parquet is the Hub's layout
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".conll")  # `datasets` reads Parquet
 KAGGLE_IMDB_FILE = "IMDB Dataset.csv"
 
 
@@ -77,12 +77,12 @@ def _source_tables(config: DataConfig, wanted: Collection[str]) -> dict[str, Tab
 
 
 def _split_files(folder: Path) -> dict[str, Path]:
-    """Files such as GLUE's train.tsv and dev.tsv. `datasets` would read them through pandas, and lose rows."""
+    """Each split's file, as in GLUE's train.tsv and dev.tsv. We read these ourselves, since `datasets` loses rows."""
     files = {}
     for split, stems in SPLITS.items():
-        names = (stem + suffix + packed for stem in stems for suffix in TABLE_SUFFIXES for packed in ("", ".gz"))
+        names = (stem + suffix + zipped for stem in stems for suffix in TABLE_SUFFIXES for zipped in ("", ".gz"))
         found = [name for name in names if (folder / name).is_file()]
-        if not found:  # as in SQuAD's train-v1.1.json; numbered parts are the Hub's layout
+        if not found:  # as in SQuAD's train-v1.1.json; shards such as train-0-of-2 are left to `datasets`
             versions = (file.name for stem in stems for file in sorted(folder.glob(f"{stem}-*")))
             found = [name for name in versions if name.endswith(TABLE_SUFFIXES) and "-of-" not in name]
         if len(found) > 1:

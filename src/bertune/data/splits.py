@@ -1,4 +1,4 @@
-"""Splits, and choosing rows for them. Choices go by a hash of each text, so a file's order never matters."""
+"""Splits, hold-outs and subsets. Rows are chosen by a hash of their text, so their order in a file never matters."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ from bertune.data.rows import iter_texts
 @dataclass(frozen=True)
 class Split:
     source: pa.Table  # the texts of the whole table
-    places: np.ndarray  # which of them are in this split, in rising order
-    numbers: np.ndarray  # what the user calls those rows
-    keys: np.ndarray
+    places: np.ndarray  # the positions in `source` of this split's rows, ascending
+    numbers: np.ndarray  # those rows' numbers in the user's file
+    keys: np.ndarray  # hashes of their texts; see `Rows.keys`
     labels: np.ndarray | None  # in the task's own form, as plain data
 
     def __len__(self) -> int:
@@ -63,7 +63,7 @@ def _by_class(order: np.ndarray, targets: np.ndarray) -> list[np.ndarray]:
 def hold_out(keys: np.ndarray, targets: np.ndarray, share: float) -> np.ndarray:
     """A mask of about `share` of each class's distinct texts. Equal texts stay together.
 
-    Every class keeps a text to train on, and gives at least one if it has two.
+    Every class keeps at least one text for training, and has at least one held out if it has two or more.
     """
     order = np.lexsort((targets, keys))
     _, firsts = np.unique(keys[order], return_index=True)
@@ -75,7 +75,7 @@ def hold_out(keys: np.ndarray, targets: np.ndarray, share: float) -> np.ndarray:
 
 
 def subset(keys: np.ndarray, targets: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """The places, in order, of `size` rows drawn at random with the classes in proportion."""
+    """The sorted positions of `size` rows drawn at random with the classes in proportion."""
     if size >= len(keys):
         return np.arange(len(keys))
     classes = _by_class(np.random.default_rng(seed).permutation(np.lexsort((targets, keys))), targets)

@@ -21,7 +21,7 @@ def _read(path: Path) -> list[pa.ChunkedArray]:
 
 
 class TokenizedSplit:
-    """Indexed by a row, it gives the tokens of each of its texts."""
+    """`split[row]` is a list with the tokens of each of that row's texts."""
 
     def __init__(self, split: Split, encoder: TextEncoder, spans: bool = False) -> None:
         kind = "spans" if spans else "tokens"

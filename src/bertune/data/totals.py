@@ -1,4 +1,4 @@
-"""Rows at the foot of a table that sum it up, and are not data."""
+"""Finding footer rows such as "Total, 600", which summarise a table and are not data."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import pyarrow as pa
 from bertune.data.labels import label_key
 from bertune.data.numbers import readings
 
-MOST_ROWS = 10  # a footer may give the sum, the mean, the count and so on
+MAX_FOOTER_ROWS = 10  # a footer may give the sum, the mean, the count and so on
 _CAPTION = re.compile(
     r"(grand |sub-?|overall |column )?"
     r"(totals?|sum|average|avg|mean|median|count|min|max|minimum|maximum|std|stdev|overall"
@@ -21,26 +21,26 @@ _CAPTION = re.compile(
 
 
 def find_totals(texts: pa.ChunkedArray, labels: Sequence[object]) -> list[int]:
-    """The places of the last rows, if their texts are captions such as "Total" and their labels sum up the others.
+    """The positions of the last rows, if their texts are captions such as "Total" and their labels sum up the others.
 
-    "Average" could be a review too, and "total" a word in a lexicon. So a footer must hold a number that is not a
-    plausible label: one outside the others' range, or their mean, which no other row has.
+    "Average" could be a review too, and "total" a word in a lexicon. So a footer must hold a number that no other
+    row has, and that is either outside the other labels' range or equal to their mean or sum.
     """
-    start = max(len(labels) - MOST_ROWS, 1)
+    start = max(len(labels) - MAX_FOOTER_ROWS, 1)
     footer: dict[int, float] = {}
-    for place, text in reversed(list(enumerate(texts.slice(start).to_pylist(), start))):
+    for position, text in reversed(list(enumerate(texts.slice(start).to_pylist(), start))):
         if _CAPTION.fullmatch(label_key(text)):
-            if (number := _number(labels[place])) is not None:
-                footer[place] = number
-        elif label_key(text) and label_key(labels[place]):  # the last row of data
+            if (number := _number(labels[position])) is not None:
+                footer[position] = number
+        elif label_key(text) and label_key(labels[position]):  # the last row of data
             break
     if not footer:
         return []
     above = [number for number in map(_number, labels[: min(footer)]) if number is not None]
-    new = [place for place, number in footer.items() if number not in above]
-    if not any(_sums_up(footer[place], above) for place in new):
+    new = [position for position, number in footer.items() if number not in above]
+    if not any(_sums_up(footer[position], above) for position in new):
         return []
-    return sorted(place for place in footer if place >= min(new))
+    return sorted(position for position in footer if position >= min(new))
 
 
 def _number(label: object) -> float | None:

@@ -1,4 +1,4 @@
-"""What a model must know about its training data. A `Task` carries it from the data module to the model."""
+"""What the model needs to know about its training data. A `Task` carries it from the data module to the model."""
 
 from dataclasses import dataclass
 
@@ -12,4 +12,4 @@ class TrainingData:
     text: TextSettings
     tokenizer_digest: str  # see `TextEncoder.digest`
     extra_tokens: list[str]  # words that were added to the vocabulary
-    class_counts: list[int]  # training rows for each of the task's labels; empty unless a row has one class
+    class_counts: list[int]  # training rows per label; empty unless each row has exactly one class

@@ -1,6 +1,6 @@
 """The words of a text, and which tokens belong to each.
 
-Boundaries come from the text alone. A tokenizer's own word ids will not do: SentencePiece splits only at spaces,
+Boundaries come from the text alone. A tokenizer's own word ids are too coarse: SentencePiece splits only at spaces,
 so to it "Paris," is one word, and so is a whole Chinese sentence.
 """
 
@@ -53,9 +53,9 @@ def word_spans(text: str, whole_words: bool = True) -> np.ndarray:
     return np.array([match.span() for match in pattern.finditer(text)], int).reshape(-1, 2)
 
 
-def is_inside_word(text: str, place: int) -> bool:
-    """Whether cutting the text before the character at `place` would split a word."""
-    return _INSIDE_WORD.match(text, place) is not None
+def is_inside_word(text: str, position: int) -> bool:
+    """Whether cutting the text before the character at `position` would split a word."""
+    return _INSIDE_WORD.match(text, position) is not None
 
 
 def spaced_out(text: str) -> str:
@@ -64,7 +64,7 @@ def spaced_out(text: str) -> str:
 
 
 class TokenWords:
-    """A text's words as far as its tokens can tell them apart: those that lie within one token count as one.
+    """A text's words, aligned with its tokens. Words that lie within a single token are merged into one.
 
     `offsets` say where each token starts and ends in the text, [tokens, 2].
     """
@@ -74,22 +74,22 @@ class TokenWords:
     word_ids: np.ndarray  # [tokens]: each token's word. A token of white space, such as a lone "▁", joins the next
 
     def __init__(self, text: str, offsets: np.ndarray, whole_words: bool = True) -> None:
-        self._text, self._parts = text, word_spans(text, whole_words)
+        self._text, self._parts = text, word_spans(text, whole_words)  # parts are the words before merging
         starts, ends = offsets[:, 0], offsets[:, 1]
         first_part = self._parts[:, 1].searchsorted(starts, "right")
         last_part = self._parts[:, 0].searchsorted(ends) - 1
         visible = np.flatnonzero((starts < ends) & (first_part <= last_part))
 
-        self._first_parts, places = np.unique(first_part[visible], return_index=True)
+        self._first_parts, positions = np.unique(first_part[visible], return_index=True)
         next_parts = np.append(self._first_parts, len(self._parts))[1:]
-        self._last_parts = np.minimum(np.maximum.reduceat(last_part[visible], places), next_parts - 1)
+        self._last_parts = np.minimum(np.maximum.reduceat(last_part[visible], positions), next_parts - 1)
 
         self.spans = np.column_stack([self._parts[self._first_parts, 0], self._parts[self._last_parts, 1]])
-        self.first_tokens = visible[places]
-        self.word_ids = np.minimum(self._first_parts.searchsorted(first_part), len(places) - 1)
+        self.first_tokens = visible[positions]
+        self.word_ids = np.minimum(self._first_parts.searchsorted(first_part), len(positions) - 1)
 
     def __len__(self) -> int:
-        """0 if no token holds anything visible. Then all `word_ids` are -1."""
+        """The number of words. It is 0 if no token holds anything visible, and then all `word_ids` are -1."""
         return len(self.spans)
 
     def extent(self, first: int, last: int) -> tuple[int, int]:

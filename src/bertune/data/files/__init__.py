@@ -1,4 +1,4 @@
-"""Reading people's own files as tables, and finding the text and the label in them."""
+"""Reading users' files as tables, and finding their text and label columns."""
 
 from bertune.data.files.columns import Column, Columns, Need, choose_columns
 from bertune.data.files.formats import read_table

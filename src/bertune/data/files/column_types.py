@@ -1,12 +1,13 @@
-"""The Arrow type that holds all of a column's values exactly, in formats where each cell has its own type."""
+"""Giving each column one plain Arrow type, even where each cell has its own, as in JSON and workbooks."""
 
+import json
 from datetime import date, datetime
 
 import pyarrow as pa
 
 
 class _LongInteger:
-    """The kind of an integer that a float would round, such as a tweet's id."""
+    """Stands for the type of an integer that a float would round, such as a tweet's id."""
 
 
 _TYPES: list[tuple[set[type], pa.DataType]] = [
@@ -25,5 +26,18 @@ def kind_of(value: object) -> type:
 
 
 def scalar_type(kinds: set[type]) -> pa.DataType | None:
-    """None if values of these kinds must stay text."""
+    """The Arrow type that holds values of all these kinds exactly, or None if they must stay text."""
     return next((column_type for held, column_type in _TYPES if kinds and kinds <= held), None)
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """The array without dictionary encoding, and without Polars' string views, from which Arrow cannot `take` rows."""
+    if pa.types.is_dictionary(array.type):
+        return decoded(array.dictionary).take(array.indices)
+    plain = {pa.string_view(): pa.large_string(), pa.large_list(pa.string_view()): pa.large_list(pa.large_string())}
+    return array.cast(plain[array.type]) if array.type in plain else array
+
+
+def cell_text(value: object) -> str:
+    """The value as a cell of a text column. Lists and dicts are written as JSON."""
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)

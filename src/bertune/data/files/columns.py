@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import pyarrow as pa
 
@@ -25,8 +25,8 @@ from bertune.errors import UserError
 SAMPLE_RUNS, RUN_ROWS = 40, 25
 MAX_LISTED = 30
 
-Need = Literal["required", "optional", "ignored"]  # of a label column
-Rank = Callable[["Column"], tuple[int, int] | None]
+Need = Literal["required", "optional", "ignored"]  # whether a table must have a label column
+Rank = Callable[["Column"], tuple[int, int] | None]  # scores a column for a role; the highest wins
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,6 @@ class Columns:
     def texts(self) -> list[str]:
         return [name for name in (self.text, self.text_pair, *(self.choices or ())) if name is not None]
 
-    def chosen(self) -> dict[str, Any]:
-        return {role: value for role, value in vars(self).items() if value is not None}
-
 
 @dataclass
 class Column:
@@ -51,7 +48,7 @@ class Column:
 
     @cached_property
     def profile(self) -> Profile:
-        """Of runs of rows from all over the table, which may be sorted by label."""
+        """A summary of short runs of rows from all over the table, since it may be sorted by label."""
         step = max(RUN_ROWS, len(self.cells) // SAMPLE_RUNS)
         sample = []
         for start in range(0, len(self.cells), step):
@@ -66,7 +63,7 @@ class Column:
     @property
     def is_blank(self) -> bool:
         batches = iter_batches(pa.Table.from_arrays([self.cells], [self.name]))
-        return not any(cell is not None and str(cell).strip() for one in batches for cell in one[0].to_pylist())
+        return not any(cell is not None and str(cell).strip() for batch in batches for cell in batch[0].to_pylist())
 
     @property
     def is_sparse(self) -> bool:
@@ -75,7 +72,7 @@ class Column:
 
     def text_rank(self) -> tuple[int, int] | None:
         """How good a text column this is; None if it cannot be one."""
-        if self.cells.type not in (pa.string(), pa.large_string(), pa.string_view()) or is_id_name(self.name):
+        if self.cells.type not in (pa.string(), pa.large_string()) or is_id_name(self.name):
             return None
         named, cells = name_rank(self.name, TEXT_NAMES), self.profile
         if fold(self.name) == "text":
@@ -87,7 +84,7 @@ class Column:
         if not cells.categorical:
             return (2 if named or cells.words >= 3 else int(cells.words > 1)), named
         if (named and "label" not in name_words(self.name)) or cells.words > 3:
-            return 1, named  # texts after all, but repeated
+            return 1, named  # the values repeat, but their name or length suggests texts
         return -1, 0
 
     def label_rank(self) -> tuple[int, int] | None:
@@ -101,7 +98,7 @@ class Column:
             return None
         if cells.categorical or (named and (cells.numeric or cells.unique_share <= 0.5)):
             return (named, 2) if len(cells.counts) > 1 else (min(named, 1), 1)
-        # In a handful of rows no label need repeat. Among more, a value for each row is an id or a text.
+        # In a handful of rows, labels may all differ. In a longer table, values that all differ are ids or texts.
         few = cells.filled <= (10 if named or not cells.numeric else 3)
         return (named, 1) if cells.words < 3 and (few or cells.unique_share < 0.8) else None
 
@@ -113,7 +110,7 @@ def choose_columns(
     text_rank: Rank = Column.text_rank,
     label_rank: Rank = Column.label_rank,
 ) -> Columns:
-    """The columns that the options give, and for the others the one sensible reading."""
+    """The columns that the options name, and the best-ranked column for each other role. A tie is an error."""
     text = _given(table, "text", options.text)
     pair = _given(table, "text_pair", options.text_pair)
     target = None if label == "ignored" else _given(table, "label", options.label)
@@ -131,12 +128,12 @@ def choose_columns(
         text = free[0].name
     if text is None:
         hint = " Words with tags need task=tagging." if table.form.startswith("CoNLL") else ""
-        raise _undecided(table, "text", "no column looks like text", hint)
+        raise _column_error(table, "text", "no column looks like text", hint)
     if target is None and label != "ignored":
-        others = [one for one in free if one.name != text and (label == "required" or not one.is_blank)]
+        others = [column for column in free if column.name != text and (label == "required" or not column.is_blank)]
         target = _best(table, "label", others, label_rank)
         if target is None and label == "required":
-            raise _undecided(table, "label", "no column looks like a label")
+            raise _column_error(table, "label", "no column looks like a label")
     return Columns(text, pair, target, choices or None)
 
 
@@ -150,7 +147,7 @@ def _given(table: Table, role: str, wanted: str | None) -> str | None:
         return matches[0]
     if key.isdecimal() and int(key) < len(names):
         return names[int(key)]
-    raise _undecided(table, role, f"there is no column {wanted!r}")
+    raise _column_error(table, role, f"there is no column {wanted!r}")
 
 
 def _best(table: Table, role: str, columns: Sequence[Column], rank: Rank) -> str | None:
@@ -159,17 +156,18 @@ def _best(table: Table, role: str, columns: Sequence[Column], rank: Rank) -> str
     tied = [column for column in columns if column.name in ranks and ranks[column.name] == top]
     best = [column.name for column in tied if not column.is_sparse] or [column.name for column in tied]
     if len(best) > 1:
-        pair = f" For pairs of texts, set {setting('text_pair')} too." if role == "text" else ""
-        pair += " Questions on a context need task=qa." * ({"question", "context"} <= set(best))
-        raise _undecided(table, role, f"the {role} could be {' or '.join(map(repr, best[:MAX_LISTED]))}", pair)
+        advice = f" For pairs of texts, set {setting('text_pair')} too." if role == "text" else ""
+        if {"question", "context"} <= set(best):
+            advice += " Questions on a context need task=qa."
+        raise _column_error(table, role, f"the {role} could be {' or '.join(map(repr, best[:MAX_LISTED]))}", advice)
     return best[0] if best else None
 
 
-def _undecided(table: Table, role: str, problem: str, advice: str = "") -> UserError:
+def _column_error(table: Table, role: str, problem: str, advice: str = "") -> UserError:
     names = table.cells.column_names
     listed = [
-        f"{place} {name!r}" if name != str(place) else f"{place} (holds {_example(table, place)!r})"
-        for place, name in enumerate(names[:MAX_LISTED])
+        f"{position} {name!r}" if name != str(position) else f"{position} (holds {_example(table, position)!r})"
+        for position, name in enumerate(names[:MAX_LISTED])
     ]
     more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
     form = f" (read as {table.form})" if table.form else ""
@@ -179,5 +177,5 @@ def _undecided(table: Table, role: str, problem: str, advice: str = "") -> UserE
     )
 
 
-def _example(table: Table, place: int) -> str:
-    return "".join(str(cell)[:30] for cell in table.cells.column(place).slice(0, 1).to_pylist())
+def _example(table: Table, position: int) -> str:
+    return "".join(str(cell)[:30] for cell in table.cells.column(position).slice(0, 1).to_pylist())

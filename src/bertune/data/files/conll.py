@@ -1,8 +1,8 @@
-"""CoNLL columns: a word a line with its tag last, and an empty line after each sentence."""
+"""CoNLL columns: one word per line with its tag last, and an empty line after each sentence."""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import batched, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -18,19 +18,19 @@ _SCHEMA = pa.schema({"tokens": pa.list_(pa.string()), "tags": pa.list_(pa.string
 
 
 def _fields(line: str) -> list[str]:
-    """Not `str.split`, because a word may be a no-break space. Between tabs, it may hold spaces too."""
+    """A line's fields. `str.split` would lose a word that is a no-break space, and cut one that lies between tabs."""
     parts = line.rstrip(" \t\n").split("\t") if re.search(r"\S *\t.*\S", line) else re.split(r"[ \t\n]", line)
     return [field for part in parts if (field := part.strip(" "))]
 
 
-def _is_remark(fields: Sequence[str]) -> bool:
+def _is_comment(fields: Sequence[str]) -> bool:
     return fields[0] == "-DOCSTART-" or (
         fields[0].startswith("#") and len(fields) > 1 and (fields[2:3] == ["="] or not TAG.fullmatch(fields[-1]))
     )
 
 
 def _word_lines(head: Sequence[str]) -> list[list[str]]:
-    return [fields for line in head if (fields := _fields(line)) and not _is_remark(fields)]
+    return [fields for line in head if (fields := _fields(line)) and not _is_comment(fields)]
 
 
 def looks_like_conll(head: Sequence[str]) -> bool:
@@ -45,7 +45,7 @@ def read_conll(file: TextFile, head: Sequence[str]) -> Table:
 
     def sentences() -> Iterator[dict[str, list[str] | None]]:
         lines = enumerate(map(_fields, file.lines(MAX_ROW)), 1)
-        for filled, group in groupby(lines, lambda line: bool(line[1]) and not _is_remark(line[1])):
+        for filled, group in groupby(lines, lambda line: bool(line[1]) and not _is_comment(line[1])):
             if not filled:
                 continue
             words = [(number, fields[numbered:] or fields) for number, fields in group]
@@ -62,6 +62,5 @@ def read_conll(file: TextFile, head: Sequence[str]) -> Table:
                 "tags": [line[-1] for _, line in words] if tagged else None,
             }
 
-    rows = sentences()
-    batches = (pa.RecordBatch.from_pylist(part, _SCHEMA) for part in iter(lambda: list(islice(rows, 1000)), []))
+    batches = (pa.RecordBatch.from_pylist(list(part), _SCHEMA) for part in batched(sentences(), 1000))
     return Table(file.origin, store_batches(file.origin, batches), np.array(numbers), f"CoNLL, {file.encoding_name}")

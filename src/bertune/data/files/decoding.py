@@ -1,4 +1,4 @@
-"""From a file, gzipped or not, to its text."""
+"""Reading a text file's lines: unpacking gzip, and detecting the encoding."""
 
 import codecs
 import gzip
@@ -26,20 +26,17 @@ class TextFile:
     origin: str
     path: Path
     encoding: str
-    notes: tuple[str, ...] = ()  # names the encoding, if it is a guess
+    notes: tuple[str, ...] = ()  # has a note for the user if the encoding is a guess
 
     @classmethod
     def at(cls, origin: str, path: Path, encoding: str | None) -> "TextFile":
-        if encoding is None:
-            return cls._detected(origin, path)
-        try:
-            io.TextIOWrapper(io.BytesIO(), encoding)
-        except LookupError:
-            raise UserError(f"{encoding!r} is not an encoding. Try utf-8, utf-16 or cp1252.") from None
-        return cls(origin, path, codecs.lookup(encoding).name)
-
-    @classmethod
-    def _detected(cls, origin: str, path: Path) -> "TextFile":
+        """The file in the given encoding, or in a detected one if that is None."""
+        if encoding is not None:
+            try:
+                io.TextIOWrapper(io.BytesIO(), encoding)
+            except LookupError:
+                raise UserError(f"{encoding!r} is not an encoding. Try utf-8, utf-16 or cp1252.") from None
+            return cls(origin, path, codecs.lookup(encoding).name)
         sample = _sample(origin, path)
         encoding = _guess_encoding(sample)
         if encoding in _CERTAIN:
@@ -57,8 +54,8 @@ class TextFile:
         return _display_name(self.encoding)
 
     def lines(self, longest: int) -> Iterator[str]:
-        """Lines ending in a plain newline; one over `longest` comes in pieces. U+0085 ends no line."""
-        return (line.lstrip(BOM) for line in self._read(longest, None))  # joined files have a BOM in the middle too
+        """Lines that end in a plain newline. A line of more than `longest` characters comes in pieces."""
+        return (line.lstrip(BOM) for line in self._read(longest, None))  # concatenated files have several BOMs
 
     def raw_lines(self, longest: int) -> Iterator[str]:
         """Like `lines`, but each keeps its own line end, and only the file's first BOM is dropped."""
@@ -85,11 +82,11 @@ class TextFile:
 
 
 def _guess_encoding(sample: bytes) -> str:
-    """UTF-8 if no other encoding fits. A row that is not valid UTF-8 is then refused by its number."""
+    """The likeliest encoding, or UTF-8 if none fits. A row that is not valid UTF-8 is then refused by its number."""
     valid = [line.decode(errors="ignore").encode() == line for line in sample.splitlines() if not line.isascii()]
     if b"\0" not in sample and sum(valid) >= len(valid) / 2:  # a few bad rows must not garble all the others
         return "utf-8"
-    # Offered the DOS, Mac and ISO code pages too, chardet picks one of them for some English files from Windows.
+    # DOS, Mac and ISO code pages are excluded, because chardet picks them for some English files from Windows.
     guesses = chardet.detect_all(
         sample,
         ignore_threshold=True,
@@ -118,7 +115,7 @@ def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:
 
 
 def _sample(origin: str, path: Path) -> bytes:
-    """The first lines that are not ASCII, wherever in the file they are. Only they say anything about the encoding."""
+    """The first lines that are not ASCII, wherever in the file they are. Other lines do not show the encoding."""
     sample = b""
     with _open(path) as file:
         while len(sample) <= SAMPLE_BYTES and (block := file.read(MB) + file.readline(MB)):

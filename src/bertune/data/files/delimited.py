@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, down to one text a line."""
+"""Delimited text: CSV, TSV, and files with one text per line. This module detects the delimiter."""
 
 import re
 from collections import Counter
@@ -13,14 +13,14 @@ from bertune.data.files.formulas import needs_guard, unguard
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, is_prediction_header, profiles, usual_width
 from bertune.data.files.heuristics import is_sentence, is_usual_name
-from bertune.data.files.table import HEAD_ROWS, HEAD_SIZE, MAX_COLUMNS, MAX_ROW, Row, Table, setting
+from bertune.data.files.table import HEAD_ROWS, MAX_COLUMNS, MAX_ROW, Row, Table, setting, take_head
 from bertune.errors import UserError, counted
 
 DELIMITERS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 SPELLINGS = DELIMITERS | {"\\t": "\t", "space": " ", "none": NO_DELIMITER}
 BY_SUFFIX = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _NAMES = {delimiter: name for name, delimiter in DELIMITERS.items()} | {NO_DELIMITER: "none"}
-_WRITTEN = Dialect(",", well_formed=True)  # by `predict`
+_PREDICT_DIALECT = Dialect(",", well_formed=True)
 _ANSWER_COLUMN = re.compile("prediction|probabilities")  # marks a file from `predict`, even an edited one
 _GUARD = "the leading apostrophe that keeps a spreadsheet from running a text as a formula"
 
@@ -31,25 +31,25 @@ class _Fit(NamedTuple):
     header: bool  # it splits off a well-known heading
     labels: bool  # it splits off a column of repeating values
     share: float  # of rows that it splits into the usual number of cells
-    expected: bool  # by the file's name, or a tab, which is rare in text
+    expected: bool  # the file's suffix suggests it, or it is a tab, which is rare in text
 
 
 def read_delimited(file: TextFile, suffix: str, options: FileOptions) -> Table:
     origin = file.origin
-    head = _first_lines(file.raw_lines(MAX_ROW))
+    head = take_head(file.raw_lines(MAX_ROW), len, 20 * HEAD_ROWS)  # lines, of which a row may have many
     dialect = _find_dialect(origin, head, suffix, options)
     name = _NAMES.get(dialect.delimiter, repr(dialect.delimiter))
     form = f"{'one column' if dialect.delimiter == NO_DELIMITER else f'{name}-separated'}, {file.encoding_name}"
     guesses: list[QuoteGuess] = []
     starts: Counter[str] = Counter()
     rows = _counting_formulas(records(origin, file.raw_lines(MAX_ROW), dialect, guesses), starts)
-    table = read_grid(origin, rows, options, form, even=True)
+    table = read_grid(origin, rows, options, form, same_width=True)
     notes = _quote_notes(origin, guesses)
 
     if starts["guarded"] > starts["bare"] and any(map(_ANSWER_COLUMN.search, table.cells.column_names)):
         rows = records(origin, file.raw_lines(MAX_ROW), dialect)
         restored = ((number, list(map(unguard, cells))) for number, cells in rows)
-        table = read_grid(origin, restored, options, form, even=True)
+        table = read_grid(origin, restored, options, form, same_width=True)
         notes.append(f"{origin}: removed from {counted(starts['guarded'], 'cell')} {_GUARD}.")
     elif starts["guarded"] and not starts["bare"]:
         notes.append(
@@ -80,10 +80,10 @@ def _quote_notes(origin: str, guesses: Sequence[QuoteGuess]) -> list[str]:
         False: "a row each, with the quotes as part of their texts",
     }
     return [
-        f"{origin}: quotes can be read in two ways in {counted(len(places), 'place')}. "
-        f"Lines {places[0][0]} to {places[0][-1]} were read as {reading}. If that is wrong, save the table as xlsx."
+        f"{origin}: quotes can be read in two ways in {counted(len(ranges), 'place')}. "
+        f"Lines {ranges[0][0]} to {ranges[0][-1]} were read as {reading}. If that is wrong, save the table as xlsx."
         for one_row, reading in readings.items()
-        if (places := [guess.numbers for guess in guesses if guess.one_row == one_row])
+        if (ranges := [guess.numbers for guess in guesses if guess.one_row == one_row])
     ]
 
 
@@ -95,7 +95,7 @@ def _find_dialect(origin: str, head: Sequence[str], suffix: str, options: FileOp
         if len(delimiter) != 1 or delimiter in '"\r\n':
             raise UserError(f"{delimiter!r} is not a delimiter. Give one character, or tab, or none.")
     if delimiter == "," and _is_predictions(origin, head):
-        return _WRITTEN
+        return _PREDICT_DIALECT
     if delimiter == NO_DELIMITER and suffix not in BY_SUFFIX:
         return Dialect(delimiter, quotes=False)
     return learn_dialect(origin, head, delimiter)
@@ -103,18 +103,8 @@ def _find_dialect(origin: str, head: Sequence[str], suffix: str, options: FileOp
 
 def _is_predictions(origin: str, head: Sequence[str]) -> bool:
     """Whether `predict` wrote the file, in which case nothing about it needs guessing."""
-    _, cells = next(records(origin, head, _WRITTEN), (0, []))
+    _, cells = next(records(origin, head, _PREDICT_DIALECT), (0, []))
     return is_prediction_header(cells) and any(line.endswith(f",{cells[-1]}\r\n") for line in head)
-
-
-def _first_lines(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in lines:
-        head.append(line)
-        size += len(line)
-        if size > HEAD_SIZE or len(head) > 20 * HEAD_ROWS:
-            break
-    return head
 
 
 def _find_delimiter(origin: str, head: Sequence[str], suffix: str) -> str:
@@ -126,16 +116,16 @@ def _find_delimiter(origin: str, head: Sequence[str], suffix: str) -> str:
     best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1:
         raise UserError(
-            f"{origin} splits equally well at each {' and at each '.join(_NAMES[one] for one in best)}. "
+            f"{origin} splits equally well at each {' and at each '.join(_NAMES[mark] for mark in best)}. "
             f"Set {setting('delimiter')} to one of those words, or to none for one text a line."
         )
     return best[0]
 
 
 def _fit(origin: str, head: Sequence[str], delimiter: str, expected: str | None) -> _Fit | None:
-    """None if the delimiter is more likely punctuation in the texts."""
+    """How well the delimiter splits the first lines. None if it is more likely punctuation in the texts."""
     rows = [row for row in records(origin, head, learn_dialect(origin, head, delimiter)) if extent(row[1])]
-    start = next((place for place, (_, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]) if len(cells) > 1), None)
+    start = next((position for position, (_, cells) in enumerate(rows[: MAX_TITLE_ROWS + 1]) if len(cells) > 1), None)
     if start is None:
         return None
     header = any(
@@ -144,7 +134,7 @@ def _fit(origin: str, head: Sequence[str], delimiter: str, expected: str | None)
     )
     if start and not header and is_usual_name(rows[0][1][0]):
         return None  # the heading of a single column
-    # Lines above the first split one count against it, unless a header shows them to be a title.
+    # Leading lines without the delimiter count against it, unless a header below shows that they are a title.
     split = [row for row in rows if len(row[1]) > 1]
     width = usual_width(split)
     body = rows[start:] if header else rows
@@ -152,19 +142,19 @@ def _fit(origin: str, head: Sequence[str], delimiter: str, expected: str | None)
     even = [row for row in split if len(row[1]) == width]
     columns = profiles(even, width) if width <= MAX_COLUMNS and share > 0.5 else []
     labels = any(column.categorical for column in columns)
-    natural = delimiter in (expected, "\t")
-    if natural:
+    is_expected = delimiter in (expected, "\t")
+    if is_expected:
         plausible = header or len(split) >= len(body) / 2
     elif expected or header:
         plausible = share > 0.5
     elif _is_spaced(head, delimiter):
-        # Sentences have clauses that repeat too. So labels must be short, and on every line or last on nearly all.
+        # Clauses of sentences can repeat too. So labels must be short, and be on every line or end nearly every line.
         short = any(column.categorical and column.words <= 2 for column in columns)
         last = share >= 0.9 and labels and columns[-1].categorical and columns[-1].words == 1
         plausible = (short and share == 1) or last
     else:
         plausible = labels and share >= 0.9
-    return _Fit(header, labels, share, natural) if plausible else None
+    return _Fit(header, labels, share, is_expected) if plausible else None
 
 
 def _is_spaced(head: Sequence[str], delimiter: str) -> bool:

@@ -1,4 +1,4 @@
-"""Tables with one column of flags for each label."""
+"""Multi-label tables with one column per label, whose cells are flags: 0 and 1, yes and no, ticks and crosses."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -12,21 +12,21 @@ from bertune.data.labels import is_spreadsheet_error, label_key, listed
 from bertune.data.lists import is_written_list
 from bertune.errors import UserError
 
-FLAG_COLUMNS = "one column a label"  # stands in the place of the label column's name
+FLAG_COLUMNS = "one column a label"  # used as the label column's name, and stored with the model
 
 _TICKS = set("✓✔☑✅√")
-_CROSSES = set("x\u00d7✗✘❌☒")  # a mark by themselves, but a "no" beside ticks
+_CROSSES = set("x\u00d7✗✘❌☒")  # these mean "yes", unless the column also has ticks
 _YES = "1 1,0 1,00 true t yes y on checked wahr ja j vrai oui verdadero verdadeiro vero waar sí si sim tak да истина 是"
 _NO = "0 0,0 0,00 false f no n off unchecked falsch nein nee faux non falso onwaar não nie нет ложь 否 - ☐"
 _MEANINGS = dict.fromkeys([*_YES.split(), *_TICKS, *_CROSSES], True) | dict.fromkeys([*_NO.split(), ""], False)
 
 
 def _flag_key(cell: object) -> str:
-    return label_key(cell).removesuffix("\ufe0f")  # which asks for a tick to be drawn as an emoji
+    return label_key(cell).removesuffix("\ufe0f")  # the selector that draws a tick as an emoji
 
 
 def _meanings(cells: Collection[object]) -> dict[object, bool | None]:
-    """What each of a column's distinct cells says. None if it is not a flag."""
+    """For each of a column's distinct cells: True for yes, False for no, and None if it is not a flag."""
     keys = {cell: _flag_key(cell) for cell in cells}
     crosses = dict.fromkeys(_CROSSES, False) if _TICKS.intersection(keys.values()) else {}
     return {cell: crosses.get(key, _MEANINGS.get(key)) for cell, key in keys.items()}
@@ -39,7 +39,7 @@ def _columns(table: Table) -> list[Column]:
 def find_flags(table: Table) -> list[str]:
     """The columns of flags, unless another column is likelier to hold the labels."""
     columns = _columns(table)
-    # A few odd cells do not disqualify a column, so that they are refused by row and no label is quietly lost.
+    # A column with a few other values still counts. Those rows then raise an error, and no label is silently dropped.
     flags = [column.name for column in columns if _share_of_flags(column) > 0.8]
     return [] if any(_holds_labels(column) for column in columns if column.name not in flags) else flags
 
@@ -49,9 +49,11 @@ def _share_of_flags(column: Column) -> float:
         return 0
     # A rare label may have no mark in the sample.
     counts = column.profile.counts or Counter(filter(None, map(label_key, column.cells.unique().to_pylist())))
-    telling = {cell: count for cell, count in counts.items() if cell != "-" and not is_spreadsheet_error(cell.upper())}
-    flags = sum(count for cell, count in telling.items() if _flag_key(cell) in _MEANINGS)
-    others = sum(telling.values()) - flags
+    informative = {
+        cell: count for cell, count in counts.items() if cell != "-" and not is_spreadsheet_error(cell.upper())
+    }
+    flags = sum(count for cell, count in informative.items() if _flag_key(cell) in _MEANINGS)
+    others = sum(informative.values()) - flags
     if others == 1 and flags > 1:  # a typo or a total, which would weigh too much among a rare label's few marks
         return 1
     return flags / max(flags + others, 1)
@@ -76,25 +78,26 @@ def unlabelled_rows(table: Table, flags: Sequence[str]) -> np.ndarray:
     return (blanks == len(flags)) & spells_out_no
 
 
-def read_flags(table: Table, labels: Sequence[str], places: np.ndarray) -> np.ndarray:
-    """Which labels each of the rows at `places` has, [places, labels]. Other columns are ignored."""
+def read_flags(table: Table, labels: Sequence[str], positions: np.ndarray) -> np.ndarray:
+    """Which labels each of the rows at `positions` has, [rows, labels]. Other columns are ignored."""
     names = {label_key(name): name for name in table.cells.column_names}
-    raised = []
+    flags = []
     for label in labels:
         if label_key(label) not in names:
             raise UserError(f"{table.origin} has no column for the label {label!r}.")
-        cells = table.cells[names[label_key(label)]].take(places).to_pylist()
+        cells = table.cells[names[label_key(label)]].take(positions).to_pylist()
         if None in (column := list(map(_meanings(set(cells)).get, cells))):
-            odd = column.index(None)
+            invalid = column.index(None)
             raise UserError(
-                f"{table.origin}, row {table.numbers[places[odd]]}: the label {label!r} is {cells[odd]!r:.40}, and "
-                "not 0 or 1. If that column is no label, name those that are with data.labels=[...]."
+                f"{table.origin}, row {table.numbers[positions[invalid]]}: the label {label!r} is "
+                f"{cells[invalid]!r:.40}, and not 0 or 1. "
+                "If that column is no label, name those that are with data.labels=[...]."
             )
-        raised.append(np.array(column))
-    return np.column_stack(raised)
+        flags.append(np.array(column))
+    return np.column_stack(flags)
 
 
-def unused_column_notes(table: Table, used: Collection[str], places: np.ndarray) -> list[str]:
+def unused_column_notes(table: Table, used: Collection[str], positions: np.ndarray) -> list[str]:
     """A note on each column that could be taken for a label, but is not among the `used` ones."""
     notes, used = [], set(map(label_key, used))
     for column in _columns(table):
@@ -104,7 +107,7 @@ def unused_column_notes(table: Table, used: Collection[str], places: np.ndarray)
         marks_some_rows = len(sample) == 1 and not all(map(label_key, column.cells.to_pylist()))
         if share < 0.5 and len(sample) != 2 and not marks_some_rows:
             continue
-        values = list(dict.fromkeys(map(label_key, column.cells.take(places).to_pylist())))
+        values = list(dict.fromkeys(map(label_key, column.cells.take(positions).to_pylist())))
         if share <= 0.8:
             reason = f"it holds {listed([repr(value[:20]) for value in values[:4]], 3)}, and not flags such as 0 and 1"
         elif len(set(_meanings(values).values())) == 1:

@@ -1,4 +1,4 @@
-"""Telling which format a file is in, and handing it to that format's reader."""
+"""Detecting a file's format, and calling that format's reader."""
 
 import gzip
 import re
@@ -31,7 +31,7 @@ _UNREADABLE = {
 def read_table(
     path: str | Path, options: FileOptions, *, classes: Collection[str] | None = None, origin: str | None = None
 ) -> Table:
-    """Read a file, or a folder with one subfolder a class. `classes` picks some of the subfolders."""
+    """Read a file, or a folder with one subfolder per class. `classes` picks some of the subfolders."""
     origin, path = origin or str(path), Path(path).expanduser()
     try:
         if path.is_dir():

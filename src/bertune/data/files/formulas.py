@@ -7,7 +7,7 @@ _FORMULA = re.compile(r"'*+(?![+-]?[\d.,]+(e[+-]?\d+|%)?\Z)\s*[=+\-@]", re.IGNOR
 
 
 def needs_guard(text: str) -> bool:
-    """Whether the text starts as a formula does, apostrophes aside. A signed number does not."""
+    """Whether the text starts as a formula does, ignoring leading apostrophes. A signed number does not count."""
     return _FORMULA.match(text) is not None
 
 

@@ -21,15 +21,15 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 
 def profiles(rows: Sequence[Row], width: int) -> list[Profile]:
-    return [Profile(cells[place] for _, cells in rows if place < len(cells)) for place in range(width)]
+    return [Profile(cells[position] for _, cells in rows if position < len(cells)) for position in range(width)]
 
 
 def unique_names(headings: Iterable[str]) -> list[str]:
     """A blank heading becomes the column's position, and a repeated one gets "(2)" after it."""
     names: dict[str, str] = {}
     copies: Counter[str] = Counter()
-    for place, heading in enumerate(headings):
-        name = stem = heading.strip() or str(place)
+    for position, heading in enumerate(headings):
+        name = stem = heading.strip() or str(position)
         while fold(name) in names:
             copies[stem] += 1
             name = f"{stem} ({copies[stem] + 1})"
@@ -49,7 +49,7 @@ def is_prediction_header(cells: Sequence[str]) -> bool:
 
 
 def find_header(origin: str, head: Sequence[Row], options: FileOptions) -> int | None:
-    """The header's place in `head`. Rows above it are a title, so without a header no row is skipped."""
+    """The header's position in `head`, or None if there is no header. Rows above a header are a title."""
     first = head[0][1]
     if is_prediction_header(first) and not any(cells[-1:] == first[-1:] for _, cells in head[1:]):
         return 0
@@ -60,44 +60,48 @@ def find_header(origin: str, head: Sequence[Row], options: FileOptions) -> int |
         return 0 if named[0] else None
 
     # Two known names make a header wherever they are. Otherwise it can only be the first full row.
-    for place, count in enumerate(named):
-        if count >= 2 and _heads(origin, head, place, given, options):
-            return place
+    for position, count in enumerate(named):
+        if count >= 2 and _is_header(origin, head, position, given, options):
+            return position
     full = max(2, Counter(map(len, top[len(top) // 2 :])).most_common(1)[0][0])
-    for place, cells in enumerate(top):
-        last = len(cells) >= full
-        if (last or len(cells) > max(1, full // 2) or named[place]) and _heads(origin, head, place, given, options):
-            return place
-        if last:
+    for position, cells in enumerate(top):
+        is_full = len(cells) >= full
+        if (is_full or len(cells) > max(1, full // 2) or named[position]) and _is_header(
+            origin, head, position, given, options
+        ):
+            return position
+        if is_full:
             break
     return None
 
 
-def _heads(origin: str, head: Sequence[Row], place: int, given: set[str], options: FileOptions) -> bool:
-    """Whether the row at `place` names the columns below it, rather than being one more row of them."""
-    number, cells = head[place]
+def _is_header(origin: str, head: Sequence[Row], position: int, given: set[str], options: FileOptions) -> bool:
+    """Whether the row at `position` names the columns below it, rather than being one more row of them."""
+    number, cells = head[position]
     filled = [cell.strip() for cell in cells if cell.strip()]
     if len(filled) > 1 and filled == list(map(str, range(len(filled)))):  # pandas, for unnamed columns
         return True
-    # The rows above count too where they are as full, or the last rows of a short file would all look new.
-    above = [row for row in head[:place] if extent(row[1]) == extent(cells)]
-    others = above + [row for row in head[place + 1 :] if row[1] != cells]
+    # Compare with equally wide rows above as well. Otherwise the last rows of a short file would all look like headers.
+    above = [row for row in head[:position] if extent(row[1]) == extent(cells)]
+    others = above + [row for row in head[position + 1 :] if row[1] != cells]
     columns = [pair for pair in zip(cells, profiles(others, len(cells)), strict=True) if pair[0].strip()]
-    fresh = [cell for cell, column in columns if fold(cell) not in column.counts]
-    known = sum(is_usual_name(cell) or fold(cell) in given for cell in fresh)
-    terse = not any(map(is_sentence, filled))
-    if (known and terse) or (known >= 2 and not above):
+    unseen = [cell for cell, column in columns if fold(cell) not in column.counts]
+    known = sum(is_usual_name(cell) or fold(cell) in given for cell in unseen)
+    no_sentences = not any(map(is_sentence, filled))
+    if (known and no_sentences) or (known >= 2 and not above):
         return True
-    if len(fresh) < len(columns) or any(
+    if len(unseen) < len(columns) or any(
         (is_number(cell) and column.numeric) or (is_date(cell) and column.dates) for cell, column in columns
     ):
         return False
-    # A word above numbers, or a new value above few and repeating ones, is out of place as data.
-    odd = any(column.filled and (column.numeric or column.dates or column.unique_share < 0.2) for _, column in columns)
-    if (known and not above) or (odd and terse):
+    # A word above numbers, or a new value above a few repeating ones, is unlikely to be data.
+    unlike_data = any(
+        column.filled and (column.numeric or column.dates or column.unique_share < 0.2) for _, column in columns
+    )
+    if (known and not above) or (unlike_data and no_sentences):
         return True
-    brief = terse and any(len(cell.split()) * 2 <= column.words for cell, column in columns)
-    if options.text is not None or not (odd or brief):
+    much_shorter = no_sentences and any(len(cell.split()) * 2 <= column.words for cell, column in columns)
+    if options.text is not None or not (unlike_data or much_shorter):
         return False
     shown = ", ".join(repr(cell[:60]) for cell in filled[:5])
     raise UserError(

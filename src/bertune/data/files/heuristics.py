@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from math import sumprod
 
 from bertune.data.numbers import readings
 
-# Each role's usual names, from the surest to the least sure.
+# Each role's usual names, in tiers from the most to the least reliable.
 TEXT_NAMES = (
     {"text"},
     {"sentence", "review", "comment", "tweet", "message", "content", "body", "document", "utterance"}
@@ -37,11 +38,11 @@ def name_words(name: str) -> list[str]:
 
 
 def name_rank(name: str, tiers: Sequence[set[str]]) -> int:
-    """Higher for a surer name, 0 for an unknown one: `label`, then `gold_label`, then `class`."""
+    """Higher for a more reliable name, and 0 for an unknown one. `label` beats `gold_label`, which beats `class`."""
     words = name_words(name)
-    for place, tier in enumerate(tiers):
+    for position, tier in enumerate(tiers):
         if words and words[-1] in tier:
-            return 2 * (len(tiers) - place) - (len(words) > 1)
+            return 2 * (len(tiers) - position) - (len(words) > 1)
     return 0
 
 
@@ -71,7 +72,7 @@ def is_date(cell: str) -> bool:
 
 
 def count_words(cell: str) -> int:
-    """Roughly, and only as far as it takes to tell a sentence from a name."""
+    """A rough count over the first 200 characters, which is enough to tell a sentence from a name."""
     return len(cell[:200].split()) + len(_UNSPACED.findall(cell[:200])) // 2
 
 
@@ -80,14 +81,15 @@ def is_sentence(cell: str) -> bool:
 
 
 class Profile:
-    """A summary of some of a column's cells, the blank ones aside."""
+    """Statistics on a sample of a column's cells. Blank cells are ignored."""
 
     def __init__(self, cells: Iterable[str]) -> None:
         self.counts = Counter(value for cell in cells if (value := fold(cell[:200])))
         self.filled = self.counts.total()
 
     def _mean(self, measures: Iterable[float]) -> float:
-        return sum(m * n for m, n in zip(measures, self.counts.values(), strict=True)) / max(self.filled, 1)
+        """The mean over all cells, given one measure for each distinct value."""
+        return sumprod(measures, self.counts.values()) / max(self.filled, 1)
 
     @property
     def numeric(self) -> bool:

@@ -3,9 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from itertools import chain
-from typing import Any
 
 import ijson
 
@@ -15,12 +13,12 @@ from bertune.data.files.table import MAX_ROW, too_long
 from bertune.errors import UserError, first_line
 
 # Python's json module writes NaN and half surrogate pairs, and people type tabs. ijson refuses or garbles them.
-_LAX = re.compile(r"NaN|Infinity|\\u[dD][89a-fA-F]|\S\s*\t")
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|NaN|-?Infinity')
+_NONSTANDARD = re.compile(r"NaN|Infinity|\\u[dD][89a-fA-F]|\S\s*\t")
+_STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"|NaN|-?Infinity')
 
 
 def json_objects(file: TextFile) -> Iterator[tuple[int | None, Record]]:
-    """Each object, with its line if it has one to itself."""
+    """Each object, with its line number if it is alone on one line."""
     lines = ((number, line) for number, line in enumerate(file.lines(MAX_ROW), 1) if line.strip())
     if (first := next(lines, None)) is None:
         return
@@ -38,12 +36,12 @@ def json_objects(file: TextFile) -> Iterator[tuple[int | None, Record]]:
             reason = getattr(error, "msg", error)
             raise UserError(f"{file.origin}, line {number} is not valid JSON: {reason}.") from error
         if isinstance(value, list):
-            yield from ((None, _checked(file.origin, number, one)) for one in value)
+            yield from ((None, _checked(file.origin, number, item)) for item in value)
         else:
             yield number, _checked(file.origin, number, value)
 
 
-def _loads(line: str) -> Any:
+def _loads(line: str) -> object:
     return json.loads(line.rstrip().removesuffix(","), strict=False)  # not strict, for a tab typed inside a string
 
 
@@ -56,36 +54,28 @@ def _streamed(file: TextFile, prefix: str) -> Iterator[tuple[None, Record]]:
         starts_line = True
         for piece in file.lines(MAX_ROW):
             number += starts_line
-            if starts_line and len(piece) < MAX_ROW and _LAX.search(piece):
-                piece = _TOKEN.sub(_strict, piece)
+            if starts_line and len(piece) < MAX_ROW and _NONSTANDARD.search(piece):
+                piece = _STRING_OR_CONSTANT.sub(_standard_json, piece)
             starts_line = piece.endswith("\n")
             if piece:
                 yield piece.encode(errors="replace")
 
     def events() -> Iterator[tuple[str, str, object]]:
         for path, event, value in ijson.parse(ijson.from_iter(pieces()), multiple_values=True):
-            if prefix and not path and event not in ("start_array", "end_array"):  # `items` would pass over it
+            if prefix and not path and event not in ("start_array", "end_array"):  # `items` would skip it
                 raise ValueError("there is more after the array")
             yield path, event, value
 
     try:
         for value in ijson.items(events(), prefix):
-            yield None, _checked(file.origin, number, _with_floats(value))
+            # ijson gives Decimals, and its `use_float` option refuses integers of more than 64 bits.
+            yield None, _checked(file.origin, number, json.loads(json.dumps(value, default=float)))
     except (ijson.JSONError, ValueError, RecursionError) as error:
         raise UserError(f"{file.origin}, line {number} is not valid JSON: {first_line(error).rstrip('.')}.") from error
 
 
-def _strict(token: re.Match[str]) -> str:
+def _standard_json(token: re.Match[str]) -> str:
     return json.dumps(_loads(token[0]), ensure_ascii=False) if token[0].startswith('"') else "null"
-
-
-def _with_floats(value: Any) -> Any:
-    """ijson gives decimals. Its own option for floats refuses integers past 64 bits."""
-    if isinstance(value, dict):
-        return {key: _with_floats(one) for key, one in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_floats, value))
-    return float(value) if isinstance(value, Decimal) else value
 
 
 def _checked(origin: str, line: int, value: object) -> Record:

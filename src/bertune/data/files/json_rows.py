@@ -29,12 +29,12 @@ def read_json(file: TextFile) -> Table:
     # A column's type is known only at the end, so cells are stored as strings and converted then.
     kinds: defaultdict[str, set[type]] = defaultdict(set)
     spellings: dict[str, str] = {}
-    lines = array("q")  # of all objects; 0 for one that has no line to itself
-    filled = array("q")  # the places among them of those that are not {}
-    halves = 0
+    lines = array("q")  # each object's line number, or 0 if it is not alone on one line
+    filled = array("q")  # the positions of the objects that are not {}
+    surrogates = 0
 
     def rows() -> Iterator[tuple[int, dict[str, str | None]]]:
-        nonlocal halves
+        nonlocal surrogates
         for line, record in _records(file):
             lines.append(line or 0)
             row: dict[str, str | None] = {}
@@ -44,14 +44,14 @@ def read_json(file: TextFile) -> Table:
                 else:
                     kinds[name].add(kind_of(value))
                     row[name] = text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                    halves += not text.isascii() and _SURROGATE.search(text) is not None
+                    surrogates += not text.isascii() and _SURROGATE.search(text) is not None
             check_width(file.origin, len(spellings))
             if row:
                 filled.append(len(lines) - 1)
                 yield line or len(lines), row
 
     cells, _ = store_rows(file.origin, rows())
-    # Where objects share a line or span several, only counting them finds one.
+    # If objects share a line or span several, they are numbered by counting them.
     numbers = np.arange(1, len(lines) + 1) if 0 in lines else np.array(lines)
     keys = cells.column_names
     columns = [_typed(file.origin, cells[key], kinds[key]) for key in keys]
@@ -62,14 +62,14 @@ def read_json(file: TextFile) -> Table:
     def values() -> Iterator[list[object]]:
         return (list(map(_by_column(record, spellings).get, keys)) for record in originals())
 
-    note = f"{file.origin}: read half an emoji (a lone surrogate) as '?' in {counted(halves, 'cell')}."
+    note = f"{file.origin}: read half an emoji (a lone surrogate) as '?' in {counted(surrogates, 'cell')}."
     return Table(
         file.origin,
         pa.Table.from_arrays(columns, unique_names(keys)),
         numbers[filled],
         f"JSON, {file.encoding_name}",
         originals=originals,
-        notes=(note,) if halves else (),
+        notes=(note,) if surrogates else (),
         values=values,
         blank_rows=BlankRows((number, ()) for number in np.delete(numbers, filled)),
     )
@@ -84,17 +84,18 @@ def _records(file: TextFile) -> Iterator[tuple[int | None, Record]]:
 
 
 def _by_column(record: Record, spellings: dict[str, str]) -> Record:
-    """The record under each key's first spelling in the file, with None for NaN."""
+    """The record with each key spelled as it first was in the file, and with None for NaN."""
     row = {}
     for key, value in record.items():
         name = spellings.setdefault(fold(key), key)
-        if name != key and (name in record or name in row):  # not another spelling after all, but another column
+        if name != key and (name in record or name in row):  # both spellings are in one object: two columns
             name = key
         row[name] = None if isinstance(value, float) and math.isnan(value) else value
     return row
 
 
 def _typed(origin: str, column: pa.ChunkedArray, kinds: set[type]) -> pa.ChunkedArray:
+    """A column of strings, converted to the one type that holds all its values, if there is such a type."""
     if column_type := scalar_type(kinds):
         return column.cast(column_type)
     if kinds in ({list}, {dict}):

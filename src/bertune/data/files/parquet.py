@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from bertune.data.files.column_types import decoded
 from bertune.data.files.header import unique_names
 from bertune.data.files.store import store_batches
 from bertune.data.files.table import MAX_CELL, MAX_FILE, MB, Table, check_size, check_width, too_long
@@ -16,7 +17,7 @@ from bertune.errors import UserError, first_line
 
 def read_parquet(origin: str, path: Path) -> Table:
     try:
-        # Unbuffered, a whole row group is read at once, and that is often the whole file.
+        # Without `buffer_size`, a whole row group is read at once, and that is often the whole file.
         with pq.ParquetFile(path, buffer_size=MB, pre_buffer=False) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             check_size(origin, sum(group.total_byte_size for group in groups), MAX_FILE)
@@ -30,7 +31,7 @@ def read_parquet(origin: str, path: Path) -> Table:
 def _batches(origin: str, file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
     names, first = unique_names(file.schema_arrow.names), 1
     for batch in file.iter_batches(batch_size=2000):
-        columns = [one.dictionary_decode() if pa.types.is_dictionary(one.type) else one for one in batch.columns]
+        columns = list(map(decoded, batch.columns))
         for column in columns:
             if column.nbytes > MAX_CELL and column.type in (pa.string(), pa.large_string()):
                 lengths = [length or 0 for length in pc.utf8_length(column).to_pylist()]

@@ -1,4 +1,4 @@
-"""A table's rows on their way to an output file, with each cell as near to the input as that format allows."""
+"""Copying an input table's rows to the output of `predict`, with as little change as the output format allows."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from bertune.data.files.workbook_writer import Formatted
 
 
 def output_rows(table: Table, suffix: str) -> Iterator[Record]:
-    """Every row, the blank ones too, for a file with this suffix. For Parquet, apply `with_column_types` first."""
+    """Every row, the blank ones too, for a file of this type. For Parquet, apply `with_column_types` first."""
     names = table.cells.column_names
     as_written = table.originals if suffix == ".jsonl" else None
     if as_written:
@@ -40,7 +40,7 @@ def with_blank_rows[T](table: Table, filled: Iterable[T], blank: Iterable[T]) ->
 
 
 def with_column_types(table: Table) -> Table:
-    """The table with a type for each text column whose cells all had that type, as a sheet's numbers and dates do."""
+    """The table with each text column cast to the type that all its cells had in the file, such as number or date."""
     if table.values is None:
         return table
     kinds: list[set[type]] = [set() for _ in table.cells.column_names]

@@ -1,18 +1,18 @@
-"""SQuAD's nested JSON, as one row a question."""
+"""SQuAD's nested JSON, as one row per question."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from bertune.core.records import Record
 from bertune.errors import UserError
 
 
-def is_squad(record: dict[str, Any]) -> bool:
+def is_squad(record: Record) -> bool:
     articles = record.get("data")
-    return isinstance(articles, list) and any(isinstance(one, dict) and "paragraphs" in one for one in articles[:1])
+    return isinstance(articles, list) and any(isinstance(item, dict) and "paragraphs" in item for item in articles[:1])
 
 
-def questions(origin: str, record: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """In the layout that SQuAD has on the Hub."""
+def questions(origin: str, record: Record) -> Iterator[Record]:
+    """One row per question, with the columns that SQuAD has on the Hub."""
     number = 0
     try:
         for article in record["data"]:

@@ -22,14 +22,14 @@ _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def release_pages() -> None:
-    """Take what has been read of the stored tables out of resident memory. It comes back when touched."""
+    """Drop the stored tables' pages from resident memory. They are read from disk again when needed."""
     if hasattr(mmap, "MADV_DONTNEED"):  # Windows lacks it
         for mapping in _mappings:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def iter_batches(cells: pa.Table, rows: int = 1000) -> Iterator[pa.RecordBatch]:
-    """Like `cells.to_batches(rows)`, but resident memory does not grow with the rows passed."""
+    """Like `cells.to_batches(rows)`, but resident memory does not grow with the number of rows read."""
     for batch in cells.to_batches(max_chunksize=rows):
         yield batch
         release_pages()
@@ -62,7 +62,7 @@ def store_batches(origin: str, batches: Iterable[pa.RecordBatch]) -> pa.Table:
 
 
 def store_rows(origin: str, rows: Iterable[tuple[int, Cells]]) -> tuple[pa.Table, np.ndarray]:
-    """String columns, in the order in which their names first occur, and the rows' numbers."""
+    """A table of string columns, in the order in which their names first occur, and the rows' numbers."""
     numbers = array("q")
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -91,7 +91,7 @@ def _batch(rows: Sequence[Cells]) -> pa.RecordBatch:
 
 def string_array(cells: Sequence[str | None]) -> pa.Array:
     """`pa.array(cells)`, without the import of pandas that would double the time for a small file."""
-    # JSON can spell half an emoji, as in a tweet cut short, and UTF-8 cannot.
+    # Lone surrogates (half an emoji, as in a truncated tweet) become "?", because UTF-8 cannot encode them.
     encoded = [cell.encode(errors="replace") if cell else b"" for cell in cells]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     valid = np.packbits([cell is not None for cell in cells], bitorder="little")

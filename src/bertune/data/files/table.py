@@ -1,8 +1,9 @@
-"""What every format is read into, and the limits on it."""
+"""`Table`, which every file format is read into, and the limits on its size."""
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ MAX_WORKBOOK = 1 * GB  # unpacked; lower, because a workbook's strings are held 
 MAX_ROW = 64 * MB
 MAX_CELL = 16 * MB
 MAX_COLUMNS = 20_000
-HEAD_ROWS, HEAD_SIZE = 1000, 2 * MB  # how much is looked at to learn a file's layout
+HEAD_ROWS, HEAD_SIZE = 1000, 2 * MB  # how much of a file's start is used to detect its layout
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
@@ -46,13 +47,24 @@ class Table:
     numbers: np.ndarray  # each row's number as the user would find it
     form: str = ""  # how it was read, for display
     headed: bool = True  # whether the file names its columns
-    delimiter: str | None = None  # of delimited text: comma, tab and so on, or none
-    originals: Callable[[], Iterator[Record]] | None = None  # of JSON: the objects as written
-    classes: dict[str | None, list[str]] = field(default_factory=dict)  # by column: a data set's own, in its order
+    delimiter: str | None = None  # for delimited text: comma, tab and so on, or none
+    originals: Callable[[], Iterator[Record]] | None = None  # for JSON: the objects as written
+    classes: dict[str | None, list[str]] = field(default_factory=dict)  # a data set's own class names, by column
     notes: tuple[str, ...] = ()  # what the reader guessed, skipped or altered, in whole sentences that name the file
-    # Of JSON and xlsx, where a column may mix types: each row's cells in their own types, in the columns' order.
+    # For JSON and xlsx, where a column may mix types: each row's cells in their own types, in the columns' order.
     values: Callable[[], Iterator[list[object]]] | None = None
     blank_rows: BlankRows = field(default_factory=BlankRows)  # not in `cells`, but `predict` puts them back
+
+
+def take_head[T](rows: Iterable[T], size_of: Callable[[T], int], most: int) -> list[T]:
+    """Up to `most` rows from the start, or fewer if they pass `HEAD_SIZE` characters."""
+    head, size = [], 0
+    for row in islice(rows, most):
+        head.append(row)
+        size += size_of(row)
+        if size > HEAD_SIZE and len(head) > 2:
+            break
+    return head
 
 
 def check_size(origin: str, size: int, limit: int) -> None:
@@ -73,5 +85,5 @@ def too_long(origin: str, number: int) -> UserError:
 
 
 def setting(name: str) -> str:
-    """An option as training and the other commands spell it."""
+    """An option's name for a message, both as a training override and as a command-line flag."""
     return f"data.{name}= (or --{name.replace('_', '-')})"

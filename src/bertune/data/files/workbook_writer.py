@@ -1,15 +1,14 @@
 """Writing records as an Excel workbook, which opens the same whatever the reader's language and number format."""
 
 import datetime
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
+from bertune.data.files.column_types import cell_text
 from bertune.errors import UserError
 
 MAX_ROWS = 2**20 - 1  # below the header
@@ -17,7 +16,7 @@ MAX_COLUMNS = 2**14
 MAX_CHARACTERS = 32_767  # in a cell, counted in UTF-16 units, so that an emoji is two
 MAX_DIGITS = 15  # Excel rounds a longer number, such as an id
 FIRST_DAY = datetime.date(1900, 3, 1)  # before it, Excel's calendar is wrong or has no dates
-# XML cannot hold these characters, so Excel spells them _xHHHH_. A text that reads so itself needs its _ spelt too.
+# XML cannot hold these characters, so Excel escapes them as _xHHHH_. A literal _xHHHH needs its _ escaped too.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _ZERO_PADDED = re.compile(r"0[0 -]*0")
 
@@ -47,7 +46,7 @@ def check_fits(rows: int, columns: int) -> None:
             raise UserError(f"A workbook holds {limit:,} {what}, and these are {count:,}. Write .csv or .parquet.")
 
 
-def write_workbook(records: Iterable[Mapping[str, Any]], path: Path) -> None:
+def write_workbook(records: Iterable[Mapping[str, object]], path: Path) -> None:
     from openpyxl import Workbook  # it takes longer to load than a small job takes to run
     from openpyxl.cell import Cell, WriteOnlyCell
 
@@ -65,7 +64,7 @@ def write_workbook(records: Iterable[Mapping[str, Any]], path: Path) -> None:
         else:
             cell = WriteOnlyCell(sheet)
             cell._value = _escaped(value, number)  # the setter would cut it short, counting each escape as seven
-            cell.data_type = "s"  # and never a formula or an error
+            cell.data_type = "s"  # a string, even if it looks like a formula or an error
         if number_format:
             cell.number_format = number_format
         return cell
@@ -103,7 +102,7 @@ def _is_time(value: object) -> bool:
 
 
 def _escaped(value: object, number: int) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+    text = cell_text(value)
     if len(text.encode("utf-16-le", "surrogatepass")) > 2 * MAX_CHARACTERS:
         raise UserError(f"Row {number:,} has a cell past Excel's {MAX_CHARACTERS:,} characters. Write .csv or .jsonl.")
     return _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)

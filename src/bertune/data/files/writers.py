@@ -1,23 +1,23 @@
-"""Writing records to JSON Lines, CSV, Excel and Parquet files, one at a time, such that text stays text."""
+"""Writing records to JSON Lines, CSV, Excel and Parquet files, one record at a time."""
 
 import csv
 import json
 import re
 from collections.abc import Iterable
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
+
+import pyarrow as pa
 
 from bertune.core.records import Record
+from bertune.data.files.column_types import cell_text
 from bertune.data.files.formulas import needs_guard
 from bertune.data.files.workbook_writer import write_workbook
 from bertune.errors import UserError, counted, first_line
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 SUFFIXES = (".jsonl", ".csv", ".xlsx", ".parquet")
-# Many readers split lines at these, terminals obey some, and UTF-8 cannot spell half a surrogate pair.
+# Escaped because readers take them for line breaks, terminals for control codes, or UTF-8 cannot encode them.
 _ESCAPED = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
@@ -44,7 +44,7 @@ def write_csv(records: Iterable[Record], file: TextIO) -> list[str]:
     def cell(value: object) -> object:
         nonlocal guarded
         if isinstance(value, dict | list):
-            return json.dumps(value, ensure_ascii=False, default=str)
+            return cell_text(value)
         if isinstance(value, str) and needs_guard(value):
             guarded += 1
             return f"'{value}"
@@ -62,15 +62,13 @@ def write_csv(records: Iterable[Record], file: TextIO) -> list[str]:
     return [note] if guarded else []
 
 
-def _write_parquet(records: Iterable[Record], path: Path, schema: "pa.Schema | None") -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _write_parquet(records: Iterable[Record], path: Path, schema: pa.Schema | None) -> None:
+    import pyarrow.parquet as pq  # slow to import
 
-    remaining = iter(records)
     try:
         with pq.ParquetWriter(path, schema) as writer:
-            while part := list(islice(remaining, 1024)):
-                writer.write(pa.RecordBatch.from_pylist(part, schema))
+            for part in batched(records, 1024):
+                writer.write(pa.RecordBatch.from_pylist(list(part), schema))
     except pa.ArrowNotImplementedError as error:
         raise UserError(f"Parquet cannot hold these rows, though .jsonl can: {first_line(error)}") from error
 
@@ -80,7 +78,7 @@ def check_output(path: Path) -> None:
         raise UserError(f"Cannot write {path}: the output must be a {' or '.join(SUFFIXES)} file.")
 
 
-def write_as(suffix: str, records: Iterable[Record], path: Path, schema: "pa.Schema | None" = None) -> list[str]:
+def write_as(suffix: str, records: Iterable[Record], path: Path, schema: pa.Schema | None = None) -> list[str]:
     """Write straight to `path`, and return notes on the values that had to be altered. Parquet needs `schema`."""
     if suffix == ".parquet":
         _write_parquet(records, path, schema)
