@@ -58,6 +58,7 @@ def test_a_list_reads_back_however_python_prints_it(items):
         ("[{'start': np.int64(0), 'label': 'X'}\n {'start': 5}]", [{"start": 0, "label": "X"}, {"start": 5}]),
     ],
 )
+@pytest.mark.quick
 def test_other_spellings_of_lists(cell, value):
     assert parse_list(cell) == value
 
@@ -102,6 +103,7 @@ def test_labels_that_only_resemble_errors_or_each_other_are_kept(column, names):
     assert labels == names * 3 and "left out 1 with a spreadsheet error" in note
 
 
+@pytest.mark.quick
 def test_a_footer_must_sum_up_its_column(column):
     scores = [1.5, 8.5, 2.25, 7.75]
     assert load(column(scores, ("total", 6.1), ("mean", 2.437)), "regression")[::2] == ([*scores, 6.1, 2.437], [])
@@ -168,6 +170,7 @@ def test_columns_of_flags_are_taken_or_named(tmp_path, yes, no):
     assert all(word in note for word, note in zip(["totals", "'seen'", "'deleted'", "'mood'"], notes, strict=True))
 
 
+@pytest.mark.quick
 def test_a_row_with_no_flag_filled_in_is_not_labelled(tmp_path):
     rows = [(text, n % 2, n // 2 % 2) for n, text in enumerate(TEXTS[:8])] + [("not yet", "", "")]
     labels, _, (note,) = load(write_csv(tmp_path / "wide.csv", rows, ("text", "rude", "spam")), "multilabel")
@@ -175,6 +178,7 @@ def test_a_row_with_no_flag_filled_in_is_not_labelled(tmp_path):
 
 
 @pytest.mark.parametrize(("thousands", "decimal"), [(",", "."), (".", ","), ("\u202f", ","), ("'", "."), ("", ",")])
+@pytest.mark.quick
 def test_numbers_follow_their_columns_convention(column, thousands, decimal):
     numbers = [2000, 1450, 950, 800.5, -12345.25, 1200300, 0.125]
     cells = [f"{number:,}".translate({ord(","): thousands, ord("."): decimal}) for number in numbers]

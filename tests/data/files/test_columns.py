@@ -8,6 +8,8 @@ from bertune.config.schema import FileOptions
 from bertune.data.files import Columns, Table, choose_columns
 from bertune.errors import UserError
 
+pytestmark = pytest.mark.quick
+
 ROWS = 40
 PROSE = [f"This is review number {row}" for row in range(ROWS)]
 IDS = list(range(ROWS))

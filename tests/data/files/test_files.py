@@ -1,5 +1,6 @@
 """Reading files: each format, the ways people save them, and what is refused."""
 
+import csv
 import gzip
 import json
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 
 from bertune.config.schema import FileOptions
 from bertune.data.files import iter_batches, read_table
+from bertune.data.files.dialect import Dialect, records
 from bertune.errors import UserError
 
 ROWS = [
@@ -288,3 +290,22 @@ choose_columns(read_table("data.csv", FileOptions()), FileOptions(), "required")
 assert not {"torch", "transformers", "datasets", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_the_csv_modules_limit_is_left_as_it_was(read):
+    before = csv.field_size_limit(1000)
+    try:
+        long_row = f'"{"word, " * 1000}",pos\n'
+        assert rows(read(CLEAN + long_row))[-1] == ["word, " * 1000, "pos"]
+        with pytest.raises(UserError, match="row 7 has 3 cells"):
+            read(CLEAN + long_row + "one,too,many\n" + BODY)
+        unfinished = records("data.csv", [long_row, long_row], Dialect(","))
+        next(unfinished)
+        assert csv.field_size_limit() == 1000
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_rows_can_be_taken_from_a_parquet_file_of_string_views(tmp_path):
+    pq.write_table(pa.table({"text": pa.array(["good", "bad"], pa.string_view())}), tmp_path / "data.parquet")
+    assert read_table(tmp_path / "data.parquet", FileOptions()).cells.take([1]).to_pydict() == {"text": ["bad"]}

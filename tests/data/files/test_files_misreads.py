@@ -13,6 +13,8 @@ from bertune.data.files import Columns, choose_columns, read_table
 from bertune.errors import UserError
 from data.files.test_files import BODY, CLEAN, ROWS, read, rows, save_workbook  # noqa: F401
 
+pytestmark = pytest.mark.quick
+
 # ruff: noqa: F811, RUF001
 
 LOCAL_TEXTS = {

@@ -1,79 +1,20 @@
-"""Sources, labels, splits, cleaning and the tokenised cache."""
+"""Where splits come from, and which of their rows are used."""
 
 import json
-import os
 from collections import Counter
+from contextlib import nullcontext
 
 import datasets
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from transformers import AutoTokenizer
 
 from bertune import UserError
-from bertune.config.compose import compose
-from bertune.data.cleaning import clean
-from bertune.data.encoding import TextEncoder, TextSettings
-from bertune.data.framing import Framing
-from bertune.data.splits import hold_out, subset
-from bertune.data.tokenized import TokenizedSplit
-from bertune.tasks.corpus import load_corpus
-from toys import FILLER, WORDS, toy_rows, write_csv
-
-
-def corpus(*overrides, seed=42):
-    return load_corpus(compose([*overrides, f"seed={seed}"])[0].config())
-
-
-def contents(loaded, name):
-    split = loaded.splits[name]
-    return [(text, label) for (text,), label in zip(split.texts(), split.labels, strict=True)]
+from data.test_splits import contents, corpus
+from toys import toy_rows, write_csv
 
 
 def write_parquet(path, **columns):
     path.parent.mkdir(exist_ok=True)
     datasets.Dataset.from_dict(columns).to_parquet(path)
-
-
-@given(st.lists(st.integers(20, 200), min_size=2, max_size=5), st.floats(0.05, 0.5), st.integers(0, 99))
-def test_hold_outs_and_subsets_of_label_sorted_rows_are_stratified(counts, share, seed):
-    targets = np.repeat(np.arange(len(counts)), counts)
-    keys = np.arange(len(targets), dtype=np.uint64)
-    size = int(share * len(targets))
-    chosen = subset(keys, targets, size, seed)
-    assert len(set(chosen)) == size
-    for part in (targets[hold_out(keys, targets, share)], targets[chosen]):
-        assert np.abs(np.bincount(part, minlength=len(counts)) - share * np.array(counts)).max() < 2
-
-
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), min_size=1, max_size=100))
-def test_a_hold_out_never_separates_equal_texts(rows):
-    keys, targets = np.array(rows).T
-    held = hold_out(keys, targets, 0.3)
-    assert not set(keys[held]) & set(keys[~held])
-
-
-def test_equal_texts_are_equal_but_for_case_and_spacing(tmp_path):
-    rows = toy_rows(100)
-    file = write_csv(tmp_path / "twice.csv", rows + [(text.upper().replace(" ", "<br />"), y) for text, y in rows])
-    loaded = corpus("data=file", f"data.train={file}")
-    train, validation = ({clean(text).lower() for text, _ in contents(loaded, name)} for name in loaded.splits)
-    assert len(validation) == 10
-    assert not train & validation
-
-
-def test_overlap_between_given_splits_is_shown(tmp_path):
-    rows = toy_rows(30)
-    train, test = write_csv(tmp_path / "a.csv", rows[:20]), write_csv(tmp_path / "b.csv", rows[17:])
-    notes = corpus("data=file", f"data.train={train}", f"data.validation={test}").notes
-    assert notes == ["3 of the 13 validation texts also occur in training."]
-
-
-def test_the_seed_draws_the_training_subset_but_not_the_split():
-    first, second = (corpus("data.limit_train=100", "data.limit_eval=50", seed=seed) for seed in (0, 1))
-    assert contents(first, "validation") == contents(second, "validation")
-    assert contents(first, "train") != contents(second, "train")
 
 
 def test_the_sample_is_balanced_and_has_no_repeats():
@@ -206,63 +147,19 @@ def test_an_unknown_label_or_a_single_class_is_refused(tmp_path, toy_files):
         corpus("data=file", f"data.train={single}")
 
 
-@pytest.mark.parametrize(
-    ("text", "cleaned"),
-    [("one<br /><br />two<BR>three", "one two three"), (" I <3 it,  a < b > c\n", "I <3 it, a < b > c")],
-)
-def test_cleaning_keeps_words_apart_and_signs_whole(text, cleaned):
-    assert clean(text) == cleaned
+@pytest.mark.parametrize("error", [None, FileNotFoundError])
+def test_download_counts_are_off_only_while_loading(monkeypatch, error):
+    rows = datasets.Dataset.from_dict({"text": [text for text, _ in toy_rows(20)], "label": [1, 0] * 10})
+    during = []
 
+    def load_dataset(*_, **__):
+        during.append(datasets.config.HF_UPDATE_DOWNLOAD_COUNTS)
+        if error:
+            raise error
+        return {"train": rows}
 
-def encode(tokenizer, text, max_length=32, truncation="head"):
-    encoder = TextEncoder.like(tokenizer, TextSettings(True, max_length, truncation))
-    return Framing(encoder, max_length, truncation).frame([part.ids for part in encoder.tokenize([text])[0]])
-
-
-def test_packing_matches_the_stock_tokenizer(model_folder):
-    tokenizer = AutoTokenizer.from_pretrained(model_folder())
-    texts = st.lists(st.sampled_from(FILLER), min_size=1, max_size=20).map(" ".join)
-
-    @given(st.tuples(texts) | st.tuples(texts, texts), st.integers(5, 24), st.sampled_from(["head", "tail"]))
-    def check(text, max_length, truncation):
-        tokenizer.truncation_side = "right" if truncation == "head" else "left"
-        expected, batch = (
-            tokenizer(*text, truncation=True, max_length=max_length),
-            encode(tokenizer, text, max_length, truncation),
-        )
-        assert (batch.ids.tolist(), batch.segments.tolist()) == (expected["input_ids"], expected["token_type_ids"])
-
-    check()
-
-
-def test_head_tail_keeps_a_quarter_of_head(model_folder):
-    ids = encode(AutoTokenizer.from_pretrained(model_folder()), (" ".join(FILLER),), 10, "head_tail").ids
-    assert [WORDS[i] for i in ids] == ["[CLS]", *FILLER[:2], *FILLER[-6:], "[SEP]"]
-
-
-def test_typed_special_tokens_stay_text(model_folder):
-    ids = encode(AutoTokenizer.from_pretrained(model_folder()), ("a [SEP] [PAD]",)).ids
-    assert [WORDS[i] for i in ids] == ["[CLS]", "a", "[", "sep", "]", "[", "pad", "]", "[SEP]"]
-
-
-def test_the_cache_follows_content_and_settings_and_is_reused(model_folder, tmp_path, monkeypatch):
-    monkeypatch.setenv("BERTUNE_CACHE", str(tmp_path / "cache"))
-    uncased = AutoTokenizer.from_pretrained(model_folder())
-    cased = AutoTokenizer.from_pretrained(model_folder(), do_lower_case=False)
-
-    def first_row(text, tokenizer=uncased, cleaning=True, length=32):
-        file = write_csv(tmp_path / "rows.csv", [(text, "positive"), *toy_rows(5)])
-        os.utime(file, (0, 0))
-        split = corpus("data=file", f"data.train={file}", f"data.validation={file}").splits["train"]
-        tokens = TokenizedSplit(split, TextEncoder.like(tokenizer, TextSettings(cleaning, length, "head")), False)
-        return " ".join(WORDS[i] for i in tokens[0][0].ids)
-
-    assert first_row("Good<br>plot") == "good plot"
-    assert first_row("Dull<br>plot") == "dull plot"
-    assert first_row("Dull<br>plot", tokenizer=cased) == "[UNK] plot"
-    assert first_row("Dull<br>plot", cleaning=False) == "dull < [UNK] [UNK] plot"
-    for file in (tmp_path / "cache").iterdir():
-        file.write_bytes(b"damaged")
-    assert first_row("Dull<br>plot") == "dull plot"
-    monkeypatch.setattr(TextEncoder, "tokenize", None)
-    assert first_row("Dull<br>plot", length=3) == "dull plot"
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", True)
+    with pytest.raises(UserError) if error else nullcontext():
+        corpus("data=file", "data.source=someone/mail")
+    assert (during, datasets.config.HF_UPDATE_DOWNLOAD_COUNTS) == ([False], True)
