@@ -5,6 +5,7 @@ These run without a GPU or bf16, where the tests of the code that uses them woul
 
 import argparse
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -28,7 +29,7 @@ def test_flash_attention_takes_packed_sequences_and_dropout():
     with FakeTensorMode():
         q = torch.empty(8, 2, 64, dtype=torch.float16)
         bounds = torch.empty(3, dtype=torch.int32)
-        assert attention.flash(batch._replace(bounds=bounds))(q, q, q, 0.1).shape == q.shape
+        assert attention.flash(replace(batch, cu_seqlens=bounds))(q, q, q, 0.1).shape == q.shape
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

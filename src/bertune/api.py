@@ -1,12 +1,13 @@
-"""`bertune.train`."""
+"""`bertune.train`: one run, started from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bertune.config.compose import Composed, build_callbacks, compose
-from bertune.config.quoting import split_overrides
+from bertune.config.overrides import by_key
+from bertune.config.quoting import as_string, split_overrides
 from bertune.core import terminal
 from bertune.errors import UserError
 from bertune.runs import Run
@@ -14,28 +15,54 @@ from bertune.runs import Run
 if TYPE_CHECKING:
     from lightning import Callback
 
+    from bertune.data.files import Table
 
-def train(overrides: str | Sequence[str] = (), callbacks: Sequence["Callback"] = (), force: bool = False) -> Run:
-    """Fine-tune one model, as in `train(["data=sst2", "optim.lr=2e-5"])`. `force` is the command's `--force`.
 
+def train(
+    overrides: str | Sequence[str] = (),
+    callbacks: Sequence["Callback"] = (),
+    force: bool = False,
+    *,
+    train: object = None,
+    validation: object = None,
+    test: object = None,
+) -> Run:
+    """Fine-tune one model, as `train.py` does: `train(["model=bert_tiny", "optim.lr=2e-4"], train=frame)`.
+
+    `train`, `validation` and `test` are each a DataFrame, a Dataset or a path. `force` is the command's `--force`.
     The run that comes back has a `path` and a `result`, and can be given to `bertune.load`.
     """
-    composed, settings = compose(split_overrides(overrides) if isinstance(overrides, str) else overrides)
+    overrides, tables = list(split_overrides(overrides) if isinstance(overrides, str) else overrides), {}
+    if any(data is not None for data in (train, validation, test)):
+        from bertune.training.datamodule import paths_and_tables
+
+        typed = by_key(overrides)
+        paths, tables = paths_and_tables(train, validation, test, named="data.labels" not in typed)
+        overrides += [] if "data" in typed else ["data=file"]
+        overrides += [f"data.{split}={as_string(path)}" for split, path in paths.items()]
+    composed, settings = compose(overrides)
     if settings.multirun:
         raise UserError("bertune.train runs one job. Start a sweep from the command line.")
-    return run_alone(composed, Path(settings.run_dir), force, callbacks)
+    return run_alone(composed, Path(settings.run_dir), force, callbacks, tables)
 
 
-def run_alone(composed: Composed, folder: Path, force: bool, callbacks: Sequence["Callback"] = ()) -> Run:
+def run_alone(
+    composed: Composed,
+    folder: Path,
+    force: bool,
+    callbacks: Sequence["Callback"] = (),
+    tables: Mapping[str, "Table"] | None = None,
+) -> Run:
+    """A run that is not part of a sweep."""
     try:
         config = composed.config()
         if composed.search:
             raise UserError("search is for `bertune tune`.")
-        with terminal.waiting("Loading PyTorch"):  # only now, so that a mistyped setting is answered at once
+        with terminal.waiting("Loading PyTorch"):  # only now, so that a mistyped setting is reported at once
             from bertune.training.fit import RunRequest, fit
 
-        run = Run(folder.expanduser().absolute())
-        fit(RunRequest(config, run, composed.overrides, callbacks=[*build_callbacks(config), *callbacks], force=force))
+        run, callbacks = Run(folder.expanduser().absolute()), [*build_callbacks(config), *callbacks]
+        fit(RunRequest(config, run, composed.overrides, callbacks=callbacks, force=force, tables=dict(tables or {})))
     finally:
         with suppress(OSError):
             folder.rmdir()  # Hydra makes it in advance; this removes it only if it is still empty

@@ -13,7 +13,8 @@ import bertune
 from bertune.core.batch import Batch
 from bertune.core.hardware import choose_precision
 from bertune.runs import Run
-from bertune.training.datamodule import TrainingBatches
+from bertune.training.datamodule import TextDataModule
+from bertune.training.loaders import Process
 from bertune.training.trainer import Placement
 from toys import on, same_weights, toy_rows, weights_of, write_csv
 
@@ -24,7 +25,7 @@ def flat(tensors):
 
 @pytest.mark.parametrize(("accumulate", "pass_tokens"), [(1, 1000), (2, 1000), (1, 5), (2, 40)])
 def test_weight_changes_match_a_stock_training_loop(train, model_folder, monkeypatch, accumulate, pass_tokens):
-    monkeypatch.setattr("bertune.training.module.CPU_PASS_TOKENS", pass_tokens)
+    monkeypatch.setattr("bertune.training.module.CPU_MICRO_BATCH_TOKENS", pass_tokens)
     start, batches = [], []
 
     def copy_start(trainer, module):
@@ -180,8 +181,8 @@ def test_batches_differ_between_epochs_and_repeat_between_runs(train):
 
 def test_prefetching_changes_nothing(train, monkeypatch):
     plain, pinned = train(), []
-    monkeypatch.setattr(Batch, "pinned", lambda batch: pinned.append(threading.current_thread()) or batch)
-    monkeypatch.setattr(TrainingBatches, "pin", property(lambda _: True, lambda *_: None), raising=False)
+    monkeypatch.setattr(Batch, "pin_memory", lambda batch: pinned.append(threading.current_thread()) or batch)
+    monkeypatch.setattr(TextDataModule, "_process", lambda _: Process(device_type="cuda"))
     assert same_weights(plain, train())
     assert len(pinned) == 16 and threading.main_thread() not in pinned
 
@@ -191,9 +192,7 @@ def test_the_fast_recipe_trains_short_and_scores_long(train, tmp_path):
     seen = {}
     record = on(
         train_batch_start=lambda _, __, batch, ___: seen.update(train=batch.lengths.max()),
-        validation_batch_start=lambda t, _, rows, __: seen.update(
-            validation=t.datamodule.validation.lengths[rows].max()
-        ),
+        validation_batch_start=lambda _, __, batch, ___: seen.update(validation=batch.lengths.max()),
     )
     train("recipe=fast", f"data.train={file}", f"data.validation={file}", "data.max_length=150", callbacks=[record])
     assert seen == {"train": 128, "validation": 150}

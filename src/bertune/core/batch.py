@@ -1,8 +1,9 @@
 """The packed batch: every sequence's tokens end to end, with no padding."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,66 +12,61 @@ from torch import Tensor
 from bertune.core.sequences import Encoded
 
 
-class GlobalBatch(NamedTuple):
-    """The training batch over all ranks, of which a `Batch` may be one rank's part."""
+@dataclass(eq=False)
+class Batch:
+    """B sequences with T tokens in all. The network gives N outputs for them: one a sequence, or one a picked token.
 
-    examples: int
-    tokens: int
-    share: float  # of the loss of its optimiser step
-    scale: float  # turns this part's summed loss into its term of that step's mean
-
-
-class Batch(NamedTuple):
-    """B sequences of T tokens in all, which give N outputs. As a named tuple, Lightning can move it to a device."""
+    An example is what one label applies to. Most are a single sequence, but a multiple-choice question is several.
+    """
 
     ids: Tensor  # [T]
     segments: Tensor  # [T], 0 in the first text and 1 in the second
     positions: Tensor  # [T], from 0 in each sequence
     cu_seqlens: Tensor  # [B + 1], int32; sequence i is ids[cu_seqlens[i] : cu_seqlens[i + 1]]
     picks: Tensor | None  # [N], the tokens that give outputs; None where each sequence gives one
-    owners: Tensor  # [N], each output's example, from 0 in this batch
+    owners: Tensor  # [N], the example that each output belongs to, from 0 in this batch
     targets: Tensor | None  # [N, ...]
     # These stay on the host, so that planning a step never waits for a GPU.
     lengths: np.ndarray  # [B]
-    rows: np.ndarray  # [B], each sequence's example; those of one example are neighbours
+    rows: np.ndarray  # [B], the index of each sequence's example; the sequences of one example are adjacent
     edges: np.ndarray  # [B + 1]; sequence i gives outputs[edges[i] : edges[i + 1]]
-    whole: GlobalBatch | None = None
 
-    @classmethod
-    def pack(cls, sequences: Sequence[Encoded], rows: np.ndarray | None = None) -> "Batch":
+    @staticmethod
+    def pack(sequences: Sequence[Encoded], rows: np.ndarray | None = None) -> "Batch":
         rows = np.arange(len(sequences)) if rows is None else rows
         lengths, outputs = np.array([(len(sequence.ids), sequence.outputs) for sequence in sequences]).T
         cu_seqlens = np.concatenate([[0], lengths.cumsum()])
 
-        def joined(name: str, dtype: Any = None) -> Any:
-            parts = [getattr(sequence, name) for sequence in sequences]
-            return None if parts[0] is None else torch.from_numpy(np.concatenate(parts, dtype=dtype))
+        def concatenate(name: str, dtype: type | None = None) -> Tensor:
+            return torch.from_numpy(np.concatenate([getattr(sequence, name) for sequence in sequences], dtype=dtype))
 
-        picks = joined("picks", np.int64)
-        return cls(
-            ids=joined("ids", np.int64),
-            segments=joined("segments", np.int64),
+        picks = None
+        if sequences[0].picks is not None:
+            picks = concatenate("picks", np.int64) + torch.from_numpy(cu_seqlens[:-1].repeat(outputs))
+        return Batch(
+            ids=concatenate("ids", np.int64),
+            segments=concatenate("segments", np.int64),
             positions=torch.from_numpy(np.arange(cu_seqlens[-1]) - cu_seqlens[:-1].repeat(lengths)),
             cu_seqlens=torch.from_numpy(cu_seqlens).int(),
-            picks=None if picks is None else picks + torch.from_numpy(cu_seqlens[:-1].repeat(outputs)),
+            picks=picks,
             owners=torch.from_numpy((np.diff(rows, prepend=rows[0]) != 0).cumsum().repeat(outputs)),
-            targets=joined("targets"),
+            targets=None if sequences[0].targets is None else concatenate("targets"),
             lengths=lengths,
             rows=rows,
             edges=np.concatenate([[0], outputs.cumsum()]),
         )
 
-    def split(self, tokens: int) -> list["Batch"]:
-        """As few even parts, of whole examples, as hold about `tokens` each at most. The batch must be on the CPU."""
-        count = -(-len(self.ids) // tokens)
-        if count == 1:
+    def micro_batches(self, max_tokens: int) -> list["Batch"]:
+        """On a CPU, even parts of about `max_tokens` at most, which never divide an example. Elsewhere, itself."""
+        count = -(-len(self.ids) // max_tokens)
+        if count == 1 or not self.ids.is_cpu:
             return [self]
-        firsts = np.flatnonzero(np.diff(self.rows, prepend=-1, append=-1))  # each example's, and the end
-        wanted = np.linspace(0, len(self.ids), count + 1)[:, None]
-        cuts = np.unique(np.abs(self.cu_seqlens.numpy()[firsts] - wanted).argmin(1))
-        return [self._part(firsts[first], firsts[end], first) for first, end in pairwise(cuts)]
+        starts = np.flatnonzero(np.diff(self.rows, prepend=-1, append=-1))  # each example's first sequence, then B
+        ideal_cuts = np.linspace(0, len(self.ids), count + 1)[:, None]
+        cuts = np.unique(np.abs(self.cu_seqlens.numpy()[starts] - ideal_cuts).argmin(1))
+        return [self._slice(starts[first], starts[end], first) for first, end in pairwise(cuts)]
 
-    def _part(self, first: int, end: int, examples_before: int) -> "Batch":
+    def _slice(self, first: int, end: int, examples_before: int) -> "Batch":
         tokens, outputs = slice(*self.cu_seqlens[[first, end]].tolist()), slice(self.edges[first], self.edges[end])
         return Batch(
             ids=self.ids[tokens],
@@ -85,22 +81,24 @@ class Batch(NamedTuple):
             edges=self.edges[first : end + 1] - outputs.start,
         )
 
-    def moved(self, device: torch.device) -> "Batch":
-        return self._with(lambda tensor: tensor.to(device))
+    def to(self, device: torch.device) -> Self:
+        return self._map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
 
-    def pinned(self) -> "Batch":
-        return self._with(Tensor.pin_memory)
+    moved = to
 
-    def _with(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        parts: list[Any] = [change(part) if isinstance(part, Tensor) else part for part in self]
-        return Batch(*parts)
+    def pin_memory(self) -> Self:
+        return self._map_tensors(Tensor.pin_memory)
+
+    def _map_tensors(self, function: Callable[[Tensor], Tensor]) -> Self:
+        changes: dict = {name: function(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **changes)
 
     def grid(self) -> tuple[Tensor, Tensor]:
-        """The padded view: each cell's index into the T tokens, and whether the cell is real. Both [B, L]."""
+        """The batch as if it were padded: each cell's index into the T tokens, and its attention mask. Both [B, L]."""
         index = self.cu_seqlens[:-1, None] + torch.arange(int(self.lengths.max()), device=self.cu_seqlens.device)
         return index.clamp(max=len(self.ids) - 1), index < self.cu_seqlens[1:, None]
 
     def sequence_of_token(self) -> Tensor:
-        """[T]"""
+        """The index of the sequence that each token is in, [T]."""
         tokens = torch.arange(len(self.ids), dtype=self.cu_seqlens.dtype, device=self.ids.device)
         return torch.searchsorted(self.cu_seqlens[1:], tokens, right=True)

@@ -1,4 +1,4 @@
-"""From examples to answers. A run's validation and every prediction go through this, and so agree."""
+"""From examples to predictions. Validation and `predict` both go through this, so they always agree."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,75 +13,92 @@ from bertune.data.encoding import Text
 from bertune.tasks.base import Piece
 from bertune.tasks.examples import Examples
 
-CLOSE_CALL = 0.08  # in logits: a few times what half precision moves them by
-MOST_REDONE = 0.05  # the share of rows; an untrained model has nothing but close calls
+CLOSE_CALL = 0.08  # a margin between logits that is a few times the error of half precision
+MAX_RECOMPUTED = 0.05  # the share of rows; without a limit, all of an untrained model's would be recomputed
 
 
 class Engine(Protocol):
-    pass_tokens: int
-    pads: bool  # whether it computes on the padding of a batch
-    workers: int  # how many batches it should be given at once
+    """Runs a network, in torch or in ONNX Runtime."""
+
+    pass_tokens: int  # how many tokens to give it at once
+    pads: bool  # whether it spends time on padding
+    workers: int  # how many batches to give it in parallel
 
     def rounds(self, tokens: int) -> bool:
-        """Whether a job of this size runs in lower precision than the engine could give."""
+        """Whether a job of this many tokens runs in half precision."""
 
     def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
         """The head's activations for each sequence, [outputs, columns]."""
 
 
+def inference_tokens(device_type: str) -> int:
+    """The size of a batch for torch: it fits in a CPU's cache, or keeps a GPU busy."""
+    return 2048 if device_type == "cpu" else 16384
+
+
 class Scoring:
-    """`run` each of the `batches`, here or on other ranks, and then take the `answers`."""
+    """Collects the network's outputs for some examples, and then turns them into one answer a row."""
 
     def __init__(self, engine: Engine, examples: Examples) -> None:
         self.engine, self.examples = engine, examples
-        self.pieces: dict[int, list[Piece]] = {}  # by example
+        self.pieces: dict[int, list[Piece]] = {}  # by the example's index
         self.tokens = int(examples.lengths.sum())
-        self._rounded = engine.rounds(self.tokens)
+        self.half_precision = engine.rounds(self.tokens)
 
-    def batches(self, chosen: np.ndarray | None = None) -> list[np.ndarray]:
-        chosen, size = np.arange(len(self.examples)) if chosen is None else chosen, self.engine.pass_tokens
-        waste = size // 16 if self.engine.pads else size
-        return [chosen[group] for group in group_by_length(self.examples.lengths[chosen], waste, size)]
-
-    def run(self, chosen: np.ndarray, exactly: bool = False) -> None:
-        sequences, owners = self.examples.encode(chosen)
-        self.pieces |= {int(example): [] for example in chosen}
-        outputs = self.engine(sequences, self._rounded and not exactly)
-        for owner, sequence, output in zip(owners.tolist(), sequences, outputs, strict=True):
-            self.pieces[owner].append(self.examples.task.condense(Piece(sequence, output)))
+    def add(self, sequences: Sequence[Encoded], indices: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
+        """Keep the outputs of some sequences. `indices` says which example each sequence belongs to."""
+        self.pieces |= {index: [] for index in indices.tolist()}
+        for index, sequence, output in zip(indices.tolist(), sequences, outputs, strict=True):
+            self.pieces[index].append(self.examples.task.condense(Piece(sequence, output)))
 
     def run_all(self, bar: Bar | None) -> None:
-        batches = self.batches()
+        batches = self._batches(np.arange(len(self.examples)))
         with ThreadPoolExecutor(self.engine.workers) as pool:
-            done = pool.map(self.run, batches) if self.engine.workers > 1 else map(self.run, batches)
-            for _, batch in zip(done, batches, strict=True):
+            run = pool.map if self.engine.workers > 1 else map
+            for _, batch in zip(run(self._run, batches), batches, strict=True):
                 if bar:
                     self.advance(bar, batch)
 
-    def advance(self, bar: Bar, batch: np.ndarray) -> None:
-        """Count a batch on a bar of rows."""
-        begun = int(np.count_nonzero(self.examples.windows.starts[batch] == 0))
-        bar.advance(begun, effort=self.examples.lengths[batch].sum() / self.tokens * len(self.examples.tokens))
+    def advance(self, bar: Bar, indices: np.ndarray) -> None:
+        """Count these examples on a progress bar that shows rows."""
+        rows_begun = int(np.count_nonzero(self.examples.windows.starts[indices] == 0))
+        bar.advance(rows_begun, effort=self.examples.lengths[indices].sum() / self.tokens * len(self.examples.tokens))
 
-    def answers(self, texts: Iterable[Text]) -> list[Record]:
-        """One for each row, with its `label` if it has one.
+    def finished_rows(self) -> np.ndarray:
+        """The rows that have outputs for all of their examples."""
+        rows = self.examples.windows.rows
+        return np.setdiff1d(rows, np.delete(rows, list(self.pieces)))
 
-        Close calls are redone in full precision, so that rounding decides none of them.
+    def answers(self, texts: Iterable[Text], rows: np.ndarray | None = None) -> list[Record]:
+        """One for each of the `rows`, by default all, with its `label` if it has one.
+
+        Close calls are computed again in full precision, so that rounding never decides an answer.
         """
         texts = list(texts)
-        answers = [self._answer(row, text) for row, text in enumerate(texts)]
-        if self._rounded:
+        rows = np.arange(len(texts)) if rows is None else rows
+        answers = [self._answer(row, text) for row, text in zip(rows.tolist(), texts, strict=True)]
+        if self.half_precision:
             margins = np.array([self.examples.task.margin(answer) for answer in answers])
-            closest = np.argsort(margins, kind="stable")[: 4 + int(MOST_REDONE * len(answers))]
+            closest = np.argsort(margins, kind="stable")[: 4 + int(MAX_RECOMPUTED * len(answers))]
             close = closest[margins[closest] < CLOSE_CALL]
-            for batch in self.batches(np.flatnonzero(np.isin(self.examples.windows.rows, close))):
-                self.run(batch, exactly=True)
-            for row in close:
-                answers[row] = self._answer(row, texts[row])
+            indices = [index for row in np.sort(rows[close]) for index in self.examples.of_row(row)]
+            for batch in self._batches(np.array(indices, int)):
+                self._run(batch, full_precision=True)
+            for place in close.tolist():
+                answers[place] = self._answer(int(rows[place]), texts[place])
         return answers
+
+    def _batches(self, indices: np.ndarray) -> list[np.ndarray]:
+        size = self.engine.pass_tokens
+        max_padding = size // 16 if self.engine.pads else size
+        return [indices[group] for group in group_by_length(self.examples.lengths[indices], max_padding, size)]
+
+    def _run(self, indices: np.ndarray, full_precision: bool = False) -> None:
+        sequences, owners = self.examples.encode(indices)
+        self.add(sequences, owners, self.engine(sequences, self.half_precision and not full_precision))
 
     def _answer(self, row: int, text: Text) -> Record:
         examples = self.examples
-        pieces = [piece for example in examples.of_row(row) for piece in self.pieces[example]]
+        pieces = [piece for index in examples.of_row(row) for piece in self.pieces[index]]
         answer = examples.task.answer(text, examples.tokens[row], pieces, examples.encoder)
         return answer if examples.labels is None else {"label": examples.labels[row]} | answer

@@ -1,21 +1,177 @@
-"""The one LightningDataModule."""
+"""The LightningDataModule: from a file, a DataFrame or a Hub data set to packed batches."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from itertools import chain, islice, pairwise
-from typing import Any
+import os
+from collections import Counter
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
 
-import numpy as np
 from lightning import LightningDataModule
+from lightning.pytorch.utilities import rank_zero_only
+from transformers import PreTrainedTokenizerBase
 
-from bertune.config.schema import Config
-from bertune.core.batch import Batch, GlobalBatch
-from bertune.data.encoding import TextEncoder
-from bertune.data.sampling import RandomBatches, shard
+from bertune.config.presets import defaults, preset
+from bertune.config.schema import DataConfig, ModelConfig, validate
+from bertune.core import terminal
+from bertune.core.quiet import quiet_libraries
+from bertune.data.cleaning import remove_cleaning
+from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.files import Table
+from bertune.data.frames import as_table
+from bertune.data.sampling import RandomBatches
 from bertune.data.tokenized import TokenizedSplit
-from bertune.tasks.corpus import Corpus
+from bertune.data.training_data import TrainingData
+from bertune.errors import UserError
+from bertune.nn.pretrained import load_tokenizer, model_max_length
+from bertune.nn.vocabulary import extend_tokenizer
+from bertune.tasks import Task
+from bertune.tasks.corpus import Corpus, read_corpus
 from bertune.tasks.examples import Examples
+from bertune.training.building import resolve_model, vocabulary_digest
+from bertune.training.loaders import EvaluationLoader, Process, TrainingLoader
+
+IN_MEMORY = "<DataFrame>"  # stands in the settings for a split that is not a file
+
+
+class TextDataModule(LightningDataModule):
+    """Reads, checks and splits labelled text, and tokenises it for `model`.
+
+    Args:
+        train, validation, test: Each a path, a DataFrame or a Dataset. Without `validation`, some training rows
+            are held out.
+        source: In the place of `train`: a data set in `conf/data/` such as "imdb", a Hub id or a local copy.
+        model: A Hub id, a folder, or a name in `conf/model/` such as "bert_tiny".
+        task: A task's name, by default "classification" or that of the `source`. To give new data to an existing
+            module, pass `module.task`.
+        seed: Sets the order of the batches, and the rows that `limit_train` keeps.
+        extra_tokens, model_revision: As the keys `model.extra_tokens` and `model.revision`.
+        limit_train_batches: As the key `trainer.limit_train_batches`.
+        verbose: Whether to print the `notes` on what was guessed or left out.
+        options: Any other `data.*` key, such as `text`, `label`, `batch_size` or `max_length`.
+
+    Attributes:
+        task: The task with its labels, which `FineTuneModule` takes.
+    """
+
+    def __init__(
+        self,
+        train: object = None,
+        validation: object = None,
+        test: object = None,
+        *,
+        source: str | os.PathLike[str] | None = None,
+        model: str | os.PathLike[str] = "bert_base",
+        task: str | Task | None = None,
+        seed: int = 42,
+        extra_tokens: list[str] | str | None = None,
+        model_revision: str | None = None,
+        limit_train_batches: int | float = 1.0,
+        verbose: bool = True,
+        **options: object,
+    ) -> None:
+        super().__init__()
+        self.seed, self.limit_train_batches = seed, limit_train_batches
+        paths, tables = paths_and_tables(train, validation, test, named=options.get("labels") is None)
+        if isinstance(task, Task) and (known := task.training_data):
+            text = {key: value for key, value in asdict(known.text).items() if key != "typed_specials"}
+            options, extra_tokens = text | options, extra_tokens or known.extra_tokens
+        named = preset("data", str(source)) if source and "name" not in options and not Path(source).exists() else None
+        settings = named or preset("data", "file") or defaults()
+        given = paths | {"source": None if named or not source else os.fspath(source)}
+        self.config = validate(DataConfig, settings["data"] | given | options)
+
+        corpus = read_corpus(task or settings["task"], self.config, seed, tables)
+        self.notes = list(corpus.notes)
+        name = resolve_model(model)
+        words = validate(ModelConfig, {"name": name, "freeze": 0, "extra_tokens": extra_tokens}).extra_words()
+        with quiet_libraries():
+            tokenizer, limit = load_tokenizer(name, model_revision, notes=False), model_max_length(name, model_revision)
+        if words:
+            extend_tokenizer(tokenizer, words)
+        self.encoder = self._text_encoder(tokenizer, limit, corpus)
+
+        counts = Counter(label for label in corpus.splits["train"].labels if isinstance(label, str))
+        class_counts = [counts[label] for label in corpus.task.labels] if counts else []
+        data = TrainingData(corpus.columns, self.encoder.settings, vocabulary_digest(tokenizer), words, class_counts)
+        self.task = replace(corpus.task, training_data=data)
+        self.corpus = replace(corpus, task=self.task)
+        self._examples: dict[str, Examples] = {}
+        for note in self.notes if verbose else ():
+            rank_zero_only(terminal.note)(note)
+
+    def _text_encoder(self, tokenizer: PreTrainedTokenizerBase, limit: int | None, corpus: Corpus) -> TextEncoder:
+        config = self.config
+        remove_cleaning(tokenizer.backend_tokenizer)  # a model that bertune saved has that run's cleaning built in
+        if limit and limit < config.max_length:
+            self.notes.append(f"data.max_length is {limit}, this model's limit, instead of {config.max_length}.")
+            config.max_length = limit
+        clean = config.clean and not corpus.task.USES_SPANS
+        encoder = TextEncoder.like(tokenizer, TextSettings(clean, config.max_length, config.truncation))
+        texts = min(2, len(corpus.columns.texts) + config.next_sentence)  # in one sequence
+        if config.train_length < (shortest := encoder.templates[texts].specials + texts):
+            raise UserError(
+                f"A length of {config.train_length} leaves no room beside the special tokens: "
+                f"data.max_length and data.train_max_length must be at least {shortest}."
+            )
+        return encoder
+
+    def examples(self, split: str) -> Examples:
+        """A split's examples. They are tokenised at their first use, and cached on disk."""
+        if split not in self._examples:
+            max_length = self.config.train_length if split == "train" else None
+            self._examples[split] = examples_of(self.corpus, split, self.encoder, max_length)
+        return self._examples[split]
+
+    @cached_property
+    def sampler(self) -> RandomBatches:
+        keys = self.corpus.splits["train"].keys[self.examples("train").windows.rows]
+        return RandomBatches(keys, self.config.batch_size, self.seed, self.limit_train_batches)
+
+    def prepare_data(self) -> None:
+        """One process on each machine fills the cache, and the others then read it."""
+        for split in ("train", "validation"):
+            self.examples(split)
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":  # forget an earlier fit. If this one resumes, `load_state_dict` comes next
+            self.load_state_dict({"epoch": 0, "batches_done": 0})
+
+    def train_dataloader(self) -> TrainingLoader:
+        accumulate = self.trainer.accumulate_grad_batches if self.trainer else 1
+        return TrainingLoader(self.examples("train"), self.sampler, accumulate, self._process())
+
+    def val_dataloader(self) -> EvaluationLoader:
+        return EvaluationLoader.by_length(
+            self.examples("validation"), self.corpus.splits["validation"], self._process()
+        )
+
+    def test_dataloader(self) -> EvaluationLoader:
+        if "test" not in self.corpus.splits or self.corpus.splits["test"].labels is None:
+            raise UserError("This data has no labelled test split. Give TextDataModule one, with test=.")
+        return EvaluationLoader.by_length(self.examples("test"), self.corpus.splits["test"], self._process())
+
+    def predict_dataloader(self) -> EvaluationLoader:
+        """The test split, which needs no labels for this, or else the validation split."""
+        split = "test" if "test" in self.corpus.splits else "validation"
+        return EvaluationLoader.in_order(self.examples(split), self.corpus.splits[split], self._process())
+
+    def _process(self) -> Process:
+        if trainer := self.trainer:
+            return Process(trainer.global_rank, trainer.world_size, trainer.strategy.root_device.type)
+        return Process()
+
+    def state_dict(self) -> dict[str, int]:
+        """The order of the batches follows from the seed and the epoch, so a position is all that resuming needs."""
+        done = self.trainer.fit_loop.epoch_loop.batch_progress.current.processed if self.trainer else 0
+        return {"epoch": self.sampler.epoch, "batches_done": done}
+
+    def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        self.sampler.epoch = state_dict["epoch"]
+        self.sampler.resumed_at = state_dict["epoch"], state_dict["batches_done"]
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy reads its tokens from the cache, and belongs to no Trainer."""
+        return vars(self) | {"trainer": None, "_examples": {}}
 
 
 def examples_of(corpus: Corpus, name: str, encoder: TextEncoder, max_length: int | None = None) -> Examples:
@@ -23,92 +179,18 @@ def examples_of(corpus: Corpus, name: str, encoder: TextEncoder, max_length: int
     return Examples(task, encoder, TokenizedSplit(split, encoder, task.USES_SPANS), split.labels, max_length)
 
 
-class TrainingBatches:
-    """One rank's part of each batch. With `pin`, a thread packs and pins the next while this one is in use.
+def paths_and_tables(
+    train: object, validation: object, test: object, named: bool
+) -> tuple[dict[str, str], dict[str, Table]]:
+    """The `data.*` setting of each split that is given, and the tables of those that are in memory.
 
-    A DataLoader would do so in a worker process, which a Ctrl-C at the terminal kills before the run is saved.
+    With `named`, a Dataset's class indices become its class names.
     """
-
-    batch_sampler = None  # Lightning looks for a DataLoader's attributes
-
-    def __init__(
-        self, examples: Examples, sampler: RandomBatches, accumulate: int, rank: int, ranks: int, pin: bool
-    ) -> None:
-        self.examples, self.sampler, self.accumulate = examples, sampler, accumulate
-        self.rank, self.ranks, self.pin = rank, ranks, pin
-        self._terms = examples.task.loss_terms(examples.windows)
-
-    def __len__(self) -> int:
-        return len(self.sampler)
-
-    def __iter__(self) -> Iterator[Batch]:
-        if not self.pin:  # on a CPU no core is free to work ahead
-            yield from (pack() for pack in self._orders())
-            return
-        with ThreadPoolExecutor(1) as pool:
-            coming = (pool.submit(lambda pack: pack().pinned(), pack) for pack in self._orders())
-            for current, _ in pairwise(chain(coming, [None])):
-                assert current is not None
-                yield current.result()
-
-    def _orders(self) -> Iterator[Callable[[], Batch]]:
-        batches, seed = iter(self.sampler), (self.sampler.seed, self.sampler.epoch)
-        while step := list(islice(batches, self.accumulate)):
-            terms = max(1, int(self._terms[np.concatenate(step)].sum()))
-            yield from (partial(self._pack, chosen, terms, seed) for chosen in step)
-
-    def _pack(self, chosen: np.ndarray, step_terms: int, seed: tuple[int, int]) -> Batch:
-        lengths = self.examples.lengths[chosen]
-        own = chosen[shard(lengths, self.ranks) == self.rank]
-        # Lightning averages over ranks and over accumulated batches, so the scale makes those into sums.
-        # A rank that is dealt nothing must still take the step, on an example that counts for nothing.
-        scale = self.ranks * self.accumulate / step_terms if len(own) else 0.0
-        whole = GlobalBatch(len(chosen), int(lengths.sum()), float(self._terms[chosen].sum() / step_terms), scale)
-        return Batch.pack(*self.examples.encode(own if len(own) else chosen[:1], seed))._replace(whole=whole)
-
-
-class TextDataModule(LightningDataModule):
-    def __init__(self, corpus: Corpus, encoder: TextEncoder, config: Config) -> None:
-        super().__init__()
-        self.corpus, self.encoder, self.accumulate = corpus, encoder, config.trainer.accumulate_grad_batches
-        self.train = examples_of(corpus, "train", encoder, config.data.train_length)
-        self.validation = examples_of(corpus, "validation", encoder)
-        keys = corpus.splits["train"].keys[self.train.windows.rows]
-        self.batches = RandomBatches(keys, config.data.batch_size, config.seed, config.trainer.limit_train_batches)
-
-    def train_dataloader(self) -> TrainingBatches:
-        trainer: Any = self.trainer
-        pin = trainer.strategy.root_device.type == "cuda"
-        return TrainingBatches(self.train, self.batches, self.accumulate, trainer.global_rank, trainer.world_size, pin)
-
-    def val_dataloader(self) -> Any:
-        """The examples in each of this rank's batches.
-
-        Ranks must take equally many, so the last batch is repeated. Results are kept by example, and count once.
-        """
-        trainer: Any = self.trainer
-        batches = trainer.lightning_module.scoring.batches()
-        batches += batches[-1:] * (-len(batches) % trainer.world_size)
-        return _Listed(batches[trainer.global_rank :: trainer.world_size])
-
-    def state_dict(self) -> dict[str, Any]:
-        assert self.trainer is not None
-        done = self.trainer.fit_loop.epoch_loop.batch_progress.current.completed
-        return {"epoch": self.batches.epoch, "batches_done": done}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.batches.epoch = state_dict["epoch"]
-        self.batches.resumed_at = state_dict["epoch"], state_dict["batches_done"]
-
-
-class _Listed:
-    """Lightning would take a plain list for several loaders."""
-
-    def __init__(self, batches: list[np.ndarray]) -> None:
-        self.batches = batches
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return iter(self.batches)
+    paths, tables = {}, {}
+    for split, data in {"train": train, "validation": validation, "test": test}.items():
+        if isinstance(data, str | os.PathLike):
+            paths[split] = os.fspath(data)
+        elif data is not None:
+            paths[split] = IN_MEMORY
+            tables[split] = data if isinstance(data, Table) else as_table(data, f"the {split} data", named)
+    return paths, tables

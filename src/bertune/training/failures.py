@@ -12,7 +12,7 @@ from bertune.runs import Run
 
 
 @contextmanager
-def recording_failure(run: Run) -> Iterator[None]:
+def record_failure(run: Run) -> Iterator[None]:
     try:
         yield
     except Pruned:
@@ -22,7 +22,7 @@ def recording_failure(run: Run) -> Iterator[None]:
         raise
     except Interrupted:
         run.update(status="interrupted")
-        if not run.result.get("sweep"):
+        if not run.record.sweep:
             terminal.note(f"To continue: {run.resume_command}", "Stopped")
         raise
     except Exception as error:
@@ -32,8 +32,8 @@ def recording_failure(run: Run) -> Iterator[None]:
 
 
 @contextmanager
-def advising(run: Run) -> Iterator[None]:
-    """Explain a lack of memory or disk. Libraries wrap these in their own errors, so go by the text."""
+def explain_resource_errors(run: Run) -> Iterator[None]:
+    """Say what to do about a lack of memory or disk. Libraries wrap these errors, so they are known by their text."""
     try:
         yield
     except (OSError, RuntimeError, MemoryError, SafetensorError) as error:

@@ -1,7 +1,11 @@
-"""What follows training. It all works on the model as it was saved, which proves the stored form too."""
+"""What follows training: intervals, explanations, the test score, the model card and the report.
+
+All of it uses the model as it was saved, so a model that would not load cannot finish a run.
+"""
 
 from contextlib import closing
-from typing import Any
+
+import torch
 
 from bertune.config.schema import Config
 from bertune.core import terminal
@@ -21,7 +25,7 @@ from bertune.training.predictions import write_predictions
 EXPLAINED_ROWS, EXPLAINED_TOKENS = 8, 1000
 
 
-def finalize(config: Config, corpus: Corpus, run: Run, test: bool, device: Any = None) -> None:
+def finalize(config: Config, corpus: Corpus, run: Run, test: bool, device: torch.device | str | None = None) -> None:
     predictor = load(run, config.head._target_, device=device)
     if not run.analysis_file.exists():
         records = run.predictions("validation")
@@ -35,10 +39,10 @@ def finalize(config: Config, corpus: Corpus, run: Run, test: bool, device: Any =
 
 
 def _record_intervals(run: Run, name: str, evaluation: Evaluation) -> dict[str, list[float]]:
-    """Returns the bootstrap draws behind them."""
-    result = run.result
-    resamples = evaluation.resample([*evaluation.task.scorer.HEADLINES, result["monitor"]])
-    run.update(intervals=result.get("intervals", {}) | {name: evaluation.intervals(resamples)})
+    """Store a split's confidence intervals, and return the bootstrap draws behind them."""
+    record = run.trained_record
+    resamples = evaluation.resample([*evaluation.task.scorer.HEADLINES, record.monitor])
+    run.update(intervals=record.intervals | {name: evaluation.intervals(resamples)})
     return resamples
 
 
@@ -50,13 +54,13 @@ def _score_test(run: Run, corpus: Corpus, predictor: Predictor) -> None:
     records = scoring.answers(split.texts())
     if split.labels is not None:
         evaluation = Evaluation(corpus.task, records)
-        run.update(metrics=run.result["metrics"] | {"test": evaluation.scores})
+        run.update(metrics=run.trained_record.metrics | {"test": evaluation.scores})
         _record_intervals(run, "test", evaluation)
     write_predictions(run, "test", corpus, examples, records)  # last, since a sweep takes this file to mean done
 
 
 def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, list[Record]]:
-    """The worst mistakes, as far as a few seconds go."""
+    """Explanations of the worst mistakes, by row number: as many as take a few seconds."""
     task, explained, tokens = predictor.task, {}, 0
     for record in task.scorer.worst(records)[:EXPLAINED_ROWS]:
         try:

@@ -13,7 +13,7 @@ from bertune.training.wandb_run import wandb_logger
 
 
 @contextmanager
-def tracking(config: Config, run: Run, task: Task) -> Iterator[list[Logger]]:
+def open_loggers(config: Config, run: Run, task: Task) -> Iterator[list[Logger]]:
     """The run's loggers. The curves always go to `logs/` too, whatever else records them."""
     csv = CSVLogger(run.path, name="logs")
     if config.logger.name == "wandb":

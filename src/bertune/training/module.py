@@ -1,136 +1,276 @@
-"""The one LightningModule."""
+"""The LightningModule: a pretrained encoder with a head for any task."""
 
-from typing import Any
+import math
+import os
+from collections.abc import Callable
+from dataclasses import fields, replace
+from pathlib import Path
 
-import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
+from bertune.config.presets import defaults, preset
+from bertune.config.schema import HeadConfig, ModelConfig, OptimConfig, validate
+from bertune.core import terminal
 from bertune.core.batch import Batch
+from bertune.core.hardware import NO_FUSED_ATTENTION_DROPOUT
+from bertune.core.overwriting import writing
+from bertune.core.quiet import quiet_libraries
 from bertune.core.records import Record
-from bertune.errors import diverged
+from bertune.errors import UserError
 from bertune.inference.engine import TorchEngine
-from bertune.inference.scoring import Scoring
-from bertune.training.distributed.collectives import gather
-from bertune.training.optimizer import Schedule, build_optimizer, clip_in_step
-from bertune.training.setup import TrainingSetup
+from bertune.inference.saved import save_model
+from bertune.nn.heads import Head
+from bertune.tasks import Task, task_from_dict
+from bertune.training.building import build_model
+from bertune.training.callbacks.cpu import SparseEmbeddingGradients
+from bertune.training.evaluation import Evaluator
+from bertune.training.loaders import EvaluationBatch, TrainingBatch
+from bertune.training.optimizer import Schedule, build_optimizer, check_finite, clip_in_step
 
-# A CPU takes a larger batch in several passes. The gradient is the same, and memory stops growing with the batch.
-CPU_PASS_TOKENS = 2560
+# A CPU runs a larger batch as several micro-batches. The gradient is the same, and memory stops growing with the batch.
+CPU_MICRO_BATCH_TOKENS = 2560
 
 
 class FineTuneModule(LightningModule):
-    """`schedule` is None in a dry run, whose steps cost the usual time but change no weight."""
+    """Fine-tunes `model` with AdamW, and logs the task's metrics as `validation/NAME` and `test/NAME`.
+
+    Args:
+        model: A Hub id, a folder, a run, or a name in `conf/model/` such as "bert_tiny".
+        task: The `task` of a `TextDataModule`.
+        head: "softmax", "bce", or your own subclass of `bertune.nn.heads.Head`, which is given `head_options`.
+        pooling, class_weights, head_dropout, reset_head: As the `head.*` keys.
+        freeze, dropout, pretrained, revision: As the `model.*` keys.
+        lr, weight_decay, schedule, warmup, layer_decay: As the `optim.*` keys. `lr` is 3e-5 by default, or the
+            rate that `conf/model/` gives this model.
+        total_steps: The length of the learning rate schedule. By default, as many steps as the Trainer will take.
+        inference_precision: "32", or "auto" for half precision where it is faster. By default as in training.
+        log_metrics: Whether metrics go to the Trainer's loggers. Callbacks can always monitor the scores.
+        verbose: Whether to print the `notes`, such as what was kept of a fine-tuned model's head.
+
+    Attributes:
+        predictions, metrics: Of the latest validation or test.
+    """
 
     class_weights: Tensor | None
 
-    def __init__(self, job: TrainingSetup, schedule: Schedule | None) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        task: Task | dict,
+        *,
+        head: str | type[Head] = "softmax",
+        head_options: dict[str, object] | None = None,
+        pooling: str = "pooler",
+        class_weights: str | None = None,
+        head_dropout: float | None = None,
+        reset_head: bool = False,
+        freeze: int | float | str = 0,
+        dropout: float | None = None,
+        pretrained: bool = True,
+        revision: str | None = None,
+        lr: float | None = None,
+        weight_decay: float = 0.01,
+        schedule: str = "linear",
+        warmup: float = 0.1,
+        layer_decay: float = 1.0,
+        total_steps: int | None = None,
+        inference_precision: str | None = None,
+        log_metrics: bool = True,
+        verbose: bool = True,
+    ) -> None:
         super().__init__()
-        self.network, self.config, self.schedule = job.network, job.config, schedule
-        self.corpus, self.task, self.monitor = job.data.corpus, job.data.corpus.task, job.monitor
-        self._new_scoring = lambda: Scoring(
-            TorchEngine(job.network, job.placement.device, job.manifest.precision), job.data.validation
+        self.task = task_from_dict(task) if isinstance(task, dict) else task
+        if not isinstance(self.task, Task) or (data := self.task.training_data) is None:
+            raise UserError("FineTuneModule needs the labels of its task: pass task=data.task, from a TextDataModule.")
+        if head == "custom":
+            raise UserError("This checkpoint has your own head. Name it: load_from_checkpoint(path, head=YourHead).")
+        head_class = None if isinstance(head, str) else head
+
+        # A checkpoint holds plain data only, so that loading one never runs code that it names.
+        model, task, head = os.fspath(model), self.task.to_dict(), "custom" if head_class else head
+        lr = float((preset("model", model) or defaults())["optim"]["lr"]) if lr is None else lr
+        self.save_hyperparameters(ignore=["log_metrics", "verbose"], logger=log_metrics)
+        self.total_steps, self.inference_precision, self.log_metrics = total_steps, inference_precision, log_metrics
+
+        settings = {"name": model, "revision": revision, "pretrained": pretrained, "extra_tokens": data.extra_tokens}
+        model_config = validate(ModelConfig, settings | {"freeze": freeze, "dropout": dropout})
+        head_config = validate(
+            HeadConfig,
+            {
+                "name": "softmax" if head_class else head,
+                "_target_": head_class and f"{head_class.__module__}.{head_class.__qualname__}",
+                "options": head_options or {},
+                "pooling": pooling,
+                "class_weights": class_weights,
+                "dropout": head_dropout,
+                "reset": reset_head,
+            },
         )
-        self.scoring = self._new_scoring()
-        # Of the latest validation:
-        self.records: list[Record] = []
-        self.metrics: dict[str, float] = {}
+        self.task.check_head(head_config)
+        self.schedule = Schedule(1, self._optim_config().warmup, decays=schedule == "linear")
+        with quiet_libraries():
+            self.network, self.tokenizer, self.manifest, self.notes = build_model(
+                self.task, model_config, head_config, head_class
+            )
+        for note in self.notes if verbose else ():
+            rank_zero_only(terminal.note)(note)
 
         weights = None
-        if self.config.head.class_weights == "balanced":
-            classes = self.task.strata(self.corpus.splits["train"].labels)
-            counts = torch.from_numpy(classes).bincount(minlength=len(self.task.labels))
+        if class_weights == "balanced":
+            counts = torch.tensor(data.class_counts)
             weights = counts.sum() / (counts.count_nonzero() * counts.clamp(min=1))
         self.register_buffer("class_weights", weights, persistent=False)
+        self.evaluator: Evaluator | None = None
+        self.predictions: list[Record] = []
+        self.metrics: dict[str, float] = {}
 
-    def configure_optimizers(self) -> Any:
-        optimizer = build_optimizer(self.network, self.config.optim)
-        scheduler = LambdaLR(optimizer, self.schedule or (lambda step: 0.0))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits: one row for each sequence or, in tasks such as tagging, for each token."""
+        return self.network(batch)
 
-    def configure_gradient_clipping(
-        self,
-        optimizer: Any,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        if not optimizer.defaults["fused"]:
-            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
-        elif gradient_clip_val:
-            # Lightning refuses to clip for a fused optimiser, whose gradients it leaves scaled under fp16.
-            if scaler := getattr(self.trainer.precision_plugin, "scaler", None):
-                scaler.unscale_(optimizer)
-            clip_in_step(optimizer, gradient_clip_val)
+    def save(self, folder: str | os.PathLike[str], force: bool = False) -> None:
+        """Write the current weights as a model that `bertune.load` and transformers open. Only rank 0 writes.
 
-    def on_train_start(self) -> None:
-        words = self.network.model.get_input_embeddings()
-        words.sparse = words.weight.is_cpu and words.weight.requires_grad
-        self._clear_gradients()
-
-    def on_train_end(self) -> None:
-        self.network.model.get_input_embeddings().sparse = False  # DDP would expect sparse gradients of the next fit
-        self.zero_grad()
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        self._clear_gradients()
-
-    def optimizer_zero_grad(self, *_: Any) -> None:
-        """Lightning calls this after `training_step`, which may have added gradients already."""
-
-    def on_validation_model_zero_grad(self) -> None:
-        """They are clear already."""
-
-    def _clear_gradients(self) -> None:
-        """On a CPU the word table keeps one dense gradient, to which each batch adds its own rows.
-
-        Finding room for a new one at every step would bloat the heap.
+        Without `force`, a folder with files that bertune did not write is refused.
         """
-        words = self.network.model.get_input_embeddings()
-        grad = words.weight.grad
-        self.zero_grad()
-        if words.sparse:
-            words.weight.grad = torch.zeros_like(words.weight) if grad is None else grad.zero_()
+        if self._trainer is None or self.trainer.is_global_zero:
+            check_finite(self)
+            with quiet_libraries(), writing(Path(folder).expanduser().absolute(), force) as draft:
+                save_model(draft, self.network, self.tokenizer, self.manifest)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        # Dropout depends on the seed and the batch's place alone, so a resumed run draws the same masks.
-        seeds = np.random.SeedSequence([self.config.seed, self.current_epoch, batch_idx, self.global_rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))
+    def setup(self, stage: str) -> None:
+        precision = str(self.trainer.precision)
+        if not precision.endswith("mixed") and precision != "32-true":
+            raise UserError(f"precision={precision} is not supported. Use 32-true, bf16-mixed or 16-mixed.")
+        scoring_precision = self.inference_precision or ("32" if precision == "32-true" else "auto")
+        self.manifest = replace(self.manifest, precision=scoring_precision)
+        if self.trainer.strategy.root_device.type in NO_FUSED_ATTENTION_DROPOUT:
+            self.network.model.set_attn_implementation("eager")
 
-        assert batch.whole is not None
-        *earlier, last = batch.split(CPU_PASS_TOKENS) if batch.ids.is_cpu else [batch]
-        done = 0.0
-        for part in earlier:
-            loss = self._summed_loss(part) * batch.whole.scale
+    def configure_callbacks(self) -> list[Callback]:
+        attached = any(isinstance(callback, SparseEmbeddingGradients) for callback in self.trainer.callbacks)
+        return [] if attached else [SparseEmbeddingGradients()]
+
+    def on_before_batch_transfer(
+        self, batch: TrainingBatch | EvaluationBatch, dataloader_idx: int
+    ) -> TrainingBatch | EvaluationBatch:
+        """Other data may number the classes or the tokens differently, and would give wrong results silently."""
+        task = batch.examples.task
+        if task is not self.task and _encoding_of(task) != _encoding_of(self.task):
+            raise UserError(
+                "This data was prepared for other labels or another tokenizer than the module was. "
+                "Build its TextDataModule with the same model=, and with task=module.task."
+            )
+        return batch
+
+    # Training
+
+    def training_step(self, batch: TrainingBatch, batch_idx: int) -> Tensor:
+        *earlier, last = batch.micro_batches(CPU_MICRO_BATCH_TOKENS)
+        accumulate, earlier_loss = self.trainer.accumulate_grad_batches, 0.0
+        for micro_batch in earlier:  # Lightning runs the backward pass of the last one, and syncs the ranks then
+            loss = self.summed_loss(micro_batch) * batch.loss_scale
             with torch.autocast("cpu", enabled=False):
-                (loss / self.trainer.accumulate_grad_batches).backward()
-            done += loss.item()
-        return done + self._summed_loss(last) * batch.whole.scale
+                (loss / accumulate).backward()
+            earlier_loss += loss.item()
+        loss = earlier_loss + self.summed_loss(last) * batch.loss_scale
+        if self.log_metrics:
+            mean_loss = loss.detach() / (accumulate * batch.step_share or 1)
+            self.log("train/loss", mean_loss, prog_bar=True, batch_size=batch.global_examples)
+        return loss
 
-    def _summed_loss(self, batch: Batch) -> Tensor:
-        losses = self.network.head.losses(self.network(batch), batch)
+    def summed_loss(self, batch: Batch) -> Tensor:
+        """The training objective. Override it to train with another."""
+        losses = self.network.head.losses(self(batch), batch)
         return (losses if self.class_weights is None else losses * self.class_weights[batch.targets]).sum()
 
-    def validation_step(self, examples: np.ndarray) -> None:
-        self.scoring.run(examples)
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        self.schedule.steps = self._count_steps()
+        optimizer = build_optimizer(self.network, self._optim_config())
+        scheduler = LambdaLR(optimizer, self.schedule)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def _optim_config(self) -> OptimConfig:
+        """From `hparams`, where Lightning's learning rate finder puts its result."""
+        return validate(OptimConfig, {field.name: self.hparams[field.name] for field in fields(OptimConfig)})
+
+    def _count_steps(self) -> int:
+        if math.isinf(steps := self.total_steps or self.trainer.estimated_stepping_batches):
+            raise UserError("The schedule needs an end: give the Trainer max_epochs or max_steps, or set total_steps.")
+        return max(1, int(steps))
+
+    def on_train_start(self) -> None:
+        self.zero_grad()
+        if self.total_steps is None:  # a checkpoint has restored its own schedule, but this Trainer may run longer
+            self.schedule.steps = self._count_steps()
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        if not optimizer.defaults.get("fused"):
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_val:
+            # Lightning refuses to clip for a fused optimiser, because it leaves their gradients scaled under fp16.
+            if scaler := getattr(self.trainer.precision_plugin, "scaler", None):
+                scaler.unscale_(optimizer)
+            if gradient_clip_algorithm == "value":
+                torch.nn.utils.clip_grad_value_(self.parameters(), gradient_clip_val)
+            else:
+                clip_in_step(optimizer, gradient_clip_val)
+
+    def optimizer_step(
+        self, epoch: int, batch_idx: int, optimizer: Optimizer, optimizer_closure: Callable[[], object] | None = None
+    ) -> None:
+        super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
+        self.zero_grad()
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
+        """Lightning calls this after `training_step`, where it would erase the gradients of micro-batches."""
+
+    # Validation, test and prediction
+
+    def validation_step(self, batch: EvaluationBatch, batch_idx: int) -> None:
+        self._evaluator_for(batch).add(batch)
+
+    test_step = validation_step
+
+    def predict_step(self, batch: EvaluationBatch, batch_idx: int) -> list[Record]:
+        """For each row: its `row` number, its texts, its `prediction` and whatever else the task gives."""
+        return self._evaluator_for(batch).predict(batch)
+
+    def _evaluator_for(self, batch: EvaluationBatch) -> Evaluator:
+        if self.evaluator is None:
+            self.evaluator = Evaluator(TorchEngine(self.network, self.device, self.manifest.precision), batch)
+        return self.evaluator
 
     def on_validation_epoch_end(self) -> None:
-        if self.trainer.sanity_checking:
-            return
-        for pieces in gather(self.scoring.pieces):
-            self.scoring.pieces |= pieces
-        if not all(np.isfinite(piece.outputs).all() for pieces in self.scoring.pieces.values() for piece in pieces):
-            raise diverged(self.global_step)
-        self.records = self.scoring.answers(self.corpus.splits["validation"].texts())
-        self.metrics = self.task.scorer.score(self.records)
-        self.log_dict({f"validation/{name}": value for name, value in self.metrics.items()}, logger=False)
+        self._score("validation")
 
-    def on_validation_end(self) -> None:
-        self.scoring = self._new_scoring()  # the old one holds outputs, and a copy of the weights
+    def on_test_epoch_end(self) -> None:
+        self._score("test")
 
-    def check_finite(self) -> None:
-        """Called before anything is saved."""
-        if not torch.stack([parameter.detach().sum() for parameter in self.parameters()]).isfinite().all():
-            raise diverged(self.global_step)
+    def _score(self, split: str) -> None:
+        if self.evaluator and not self.trainer.sanity_checking:
+            self.predictions = self.evaluator.gather_predictions(self.trainer)
+            self.metrics = self.task.scorer.score(self.predictions) if self.predictions else {}
+            scores = {f"{split}/{name}": value for name, value in self.metrics.items()}
+            self.log_dict(scores, logger=self.log_metrics and None, sync_dist=True)
+
+    def _drop_evaluator(self) -> None:
+        """It holds outputs, and a copy of the weights that the next step makes stale."""
+        self.evaluator = None
+
+    on_validation_start = on_test_start = on_predict_start = _drop_evaluator
+    on_validation_end = on_test_end = on_predict_end = _drop_evaluator
+
+
+def _encoding_of(task: Task) -> object:
+    """All that decides the numbers in a batch, apart from its length."""
+    data = task.training_data
+    return task, data and (data.tokenizer_digest, data.text.clean)

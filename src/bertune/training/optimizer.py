@@ -5,14 +5,16 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
+from lightning import LightningModule
 
 from bertune.config.schema import OptimConfig, TrainerConfig
+from bertune.errors import diverged
 from bertune.nn.network import Network
 
 
 @dataclass
 class Schedule:
-    """The share of the full rate at each step: a linear warm-up, then a linear decay to 0 or a constant."""
+    """The share of the peak learning rate at each step: a linear warm-up, then a linear decay to 0 or a constant."""
 
     steps: int
     warmup: float
@@ -41,7 +43,7 @@ def count_steps(trainer: TrainerConfig, batches: int, classes: int) -> int:
 
 
 def build_optimizer(network: Network, config: OptimConfig) -> torch.optim.AdamW:
-    """Biases and norm gains are not decayed. Each layer down gets `layer_decay` times the rate above it."""
+    """Biases and norm gains are not decayed. Each layer down gets `layer_decay` times the rate of the one above."""
     depths = network.depths()
     top = max(depths.values())
     groups = defaultdict(list)
@@ -66,3 +68,9 @@ def clip_in_step(optimizer: torch.optim.Optimizer, max_norm: float) -> None:
     else:
         norm = torch.nn.utils.get_total_norm(grads)
     optimizer.grad_scale = ((norm + 1e-6) / max_norm).clamp(min=1)  # type: ignore[attr-defined]
+
+
+def check_finite(module: LightningModule) -> None:
+    """Refuse to save weights that have diverged."""
+    if not torch.stack([parameter.detach().sum() for parameter in module.parameters()]).isfinite().all():
+        raise diverged(module.global_step)

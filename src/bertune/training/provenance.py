@@ -4,7 +4,6 @@ import platform
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,8 +17,8 @@ from bertune.tasks.corpus import Corpus
 from bertune.training.setup import TrainingSetup
 
 
-def provenance(job: TrainingSetup) -> dict[str, Any]:
-    corpus, config, settings = job.data.corpus, job.config, asdict(job.config)
+def provenance(setup: TrainingSetup) -> dict[str, object]:
+    corpus, config, settings = setup.data.corpus, setup.config, asdict(setup.config)
     # Stored so that the run can be resumed from any working directory.
     settings["data"] |= _data_paths(config, corpus)
     settings["model"] |= {"name": _absolute(config.model.name), "extra_tokens": config.model.extra_words() or None}
@@ -27,15 +26,15 @@ def provenance(job: TrainingSetup) -> dict[str, Any]:
     settings["data"]["revision"] = loaded_commit(corpus.source, "dataset", config.data.revision)
     libraries = ("torch", "lightning", "transformers", "datasets")
     return {
-        "monitor": job.monitor,
+        "monitor": setup.monitor,
         "data": {
             "fingerprint": corpus.fingerprint,
             "validation_fingerprint": corpus.splits["validation"].fingerprint,
             "labels": corpus.task.labels,
             "rows": {name: len(split) for name, split in corpus.splits.items()},
-            "notes": corpus.notes,
+            "notes": setup.notes,
         },
-        "hardware": job.placement.describe(),
+        "hardware": setup.placement.describe(),
         "versions": {"python": platform.python_version(), "bertune": __version__}
         | {name: version(name) for name in libraries},
         "config": settings,
@@ -43,11 +42,12 @@ def provenance(job: TrainingSetup) -> dict[str, Any]:
 
 
 def _with_plain_line_ends(corpus: Corpus) -> Corpus:
-    """Runs stored before cells kept their line ends were fingerprinted so. The model sees no difference."""
+    """The corpus as bertune 0.1 read it, with every line end as \\n. The model sees no difference."""
 
     def plain(texts: pa.Table) -> pa.Table:
         columns = [
-            pc.replace_substring_regex(one, r"\r\n?", "\n") if one.type == pa.string() else one for one in texts.columns
+            pc.replace_substring_regex(column, r"\r\n?", "\n") if column.type == pa.string() else column
+            for column in texts.columns
         ]
         return pa.table(columns, texts.column_names)
 
@@ -77,7 +77,7 @@ def record_data_paths(run: Run, config: Config, corpus: Corpus) -> None:
 
 
 def has_same_data(run: Run, corpus: Corpus) -> bool:
-    recorded = run.result["data"]["fingerprint"]
+    recorded = run.record.data.fingerprint
     return recorded == corpus.fingerprint or recorded == _with_plain_line_ends(corpus).fingerprint
 
 

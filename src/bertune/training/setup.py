@@ -1,8 +1,7 @@
-"""Everything that is loaded and checked before the first step, so that mistakes surface at once."""
+"""From a run's settings to its data module and its module. Mistakes surface here, before the first step."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -10,120 +9,91 @@ import torch
 from bertune.config.schema import Config
 from bertune.core.batch import Batch
 from bertune.core.hardware import AUTOCAST_TYPES
-from bertune.data.cleaning import remove_cleaning
-from bertune.data.encoding import TextEncoder, TextSettings
+from bertune.data.files import Table
 from bertune.errors import UserError
-from bertune.inference.export import export_obstacle
-from bertune.inference.manifest import Manifest
-from bertune.nn.assembly import start_network
-from bertune.nn.network import Network
-from bertune.nn.pretrained import load_pretrained
+from bertune.nn.heads import resolve_head
 from bertune.nn.trial import forward_error
-from bertune.tasks.corpus import Corpus, load_corpus
+from bertune.tasks import TASK_TYPES
+from bertune.tasks.corpus import Corpus
 from bertune.training.datamodule import TextDataModule
+from bertune.training.module import FineTuneModule
 from bertune.training.trainer import Placement
-from bertune.training.warm_start import TrainedHead, starting_point
 
 
 @dataclass
 class TrainingSetup:
     config: Config
     placement: Placement
-    network: Network
-    tokenizer: Any
     data: TextDataModule
-    manifest: Manifest
-    monitor: str
+    module: FineTuneModule
+    monitor: str  # the validation metric that picks the best model
+    notes: list[str]  # for the user
+
+    @property
+    def monitor_sign(self) -> int:
+        """1 if higher is better, and -1 if lower is."""
+        return self.data.task.scorer.METRICS[self.monitor].sign
 
 
-def prepare(config: Config, overridden: Collection[str] = ()) -> TrainingSetup:
-    """Defaults that the model cannot meet are changed in `config`, so that the run records what it really used.
+def set_up(config: Config, tables: Mapping[str, Table], overridden: Collection[str] = ()) -> TrainingSetup:
+    """`tables` are the splits that are in memory. `overridden` holds the keys that were set on the command line.
 
-    `overridden` holds the keys that the user set on the command line, which are never changed.
+    Any other setting that the model cannot meet is changed in `config`, so that the run records what it really used.
     """
     placement = Placement.of(config.trainer)
-    corpus = load_corpus(config)
-    task, head_spec = corpus.task, corpus.task.head_spec()
-    monitor = _choose_monitor(config, corpus)
-
-    torch.manual_seed(config.seed)  # before any new weight is drawn
-    name = starting_point(config.model.name)
-    pretrained = load_pretrained(name, head_spec.stock_class, config.model.pretrained, revision=config.model.revision)
-    remove_cleaning(pretrained.tokenizer.backend_tokenizer)  # an earlier run's; this one has its own settings
-    trained_head = TrainedHead.of(name, pretrained) if config.model.pretrained and not config.head.reset else None
-    network = start_network(pretrained, head_spec, config.model, config.head)
-    corpus.notes.extend(_fit_length(config, network, "data.max_length" in overridden))
-    text = TextSettings(config.data.clean and not task.USES_SPANS, config.data.max_length, config.data.truncation)
-    encoder = TextEncoder.like(pretrained.tokenizer, text)
-    texts = min(2, len(corpus.columns.texts) + config.data.next_sentence)  # in one sequence
-    _check_room(config, shortest=encoder.templates[texts].specials + texts)
-
-    data = TextDataModule(corpus, encoder, config)
-    _check_epoch(config, len(data.batches))
-    if error := _check_forward(config, network, data, placement.precision):
-        config.trainer.precision, placement = "32", replace(placement, precision="32-true")
-        corpus.notes.append(f"Training in fp32, since this architecture fails in half precision ({error}).")
-    if obstacle := export_obstacle(network):
-        corpus.notes.append(obstacle)
-    head = config.head
-    manifest = Manifest(
-        task=task.NAME,
-        labels=task.labels,
-        head="custom" if head._target_ else head.name,
-        pooling=head.pooling,
-        text=text,
-        columns=corpus.columns,
-        head_class=head._target_,
-        head_options=head.options,
-        task_options=task.options,
-        precision="32" if config.trainer.precision.startswith("32") else "auto",
+    TASK_TYPES[config.task].check_head(config.head)
+    data = TextDataModule(
+        **asdict(config.data) | dict(tables),
+        model=config.model.name,
+        model_revision=config.model.revision,
+        extra_tokens=config.model.extra_tokens,
+        task=config.task,
+        seed=config.seed,
+        limit_train_batches=config.trainer.limit_train_batches,
+        verbose=False,
     )
-    if trained_head:
-        corpus.notes.append(trained_head.carry_over(network, manifest))
-    return TrainingSetup(config, placement, network, pretrained.tokenizer, data, manifest, monitor)
+    if data.config.max_length < config.data.max_length and "data.max_length" in overridden:
+        raise UserError(
+            f"data.max_length={config.data.max_length} is past this model's limit of {data.config.max_length} tokens."
+        )
+    config.data.max_length = data.config.max_length
+    monitor = _choose_monitor(config, data.corpus)
+
+    torch.manual_seed(config.seed)  # for the weights of the new head
+    model, head = config.model, config.head
+    module = FineTuneModule(
+        model.name,
+        data.task,
+        head=resolve_head(head._target_) if head._target_ else head.name,
+        head_options=head.options,
+        pooling=head.pooling,
+        class_weights=head.class_weights,
+        head_dropout=head.dropout,
+        reset_head=head.reset,
+        freeze=model.freeze,
+        dropout=model.dropout,
+        pretrained=model.pretrained,
+        revision=model.revision,
+        **asdict(config.optim),
+        log_metrics=False,  # the run's callbacks log, by optimiser step
+        verbose=False,
+    )
+    setup = TrainingSetup(config, placement, data, module, monitor, data.notes + module.notes)
+    _check_epoch(config, len(data.sampler))
+    _check_forward(setup)
+    module.inference_precision = "32" if config.trainer.precision.startswith("32") else "auto"
+    return setup
 
 
 def _choose_monitor(config: Config, corpus: Corpus) -> str:
     task = corpus.task
     monitor = config.monitor or task.default_monitor(config)
-    allowed = [name for name, one in task.scorer.METRICS.items() if one.sign]
+    allowed = [name for name, metric in task.scorer.METRICS.items() if metric.sign]
     if monitor not in allowed:
         raise UserError(f"monitor={monitor} is not allowed: for {task.NAME} it must be one of {', '.join(allowed)}.")
     if monitor == "auroc" and len(set(task.strata(corpus.splits["validation"].labels))) == 1:
         raise UserError("monitor=auroc needs two classes in the validation split, which has one.")
     return monitor
-
-
-def _fit_length(config: Config, network: Network, overridden: bool) -> list[str]:
-    """Lower a default length to the model's limit. Returns a note if it did."""
-    wanted, longest = config.data.max_length, network.max_length
-    if longest is None or wanted <= longest:
-        return []
-    if overridden:
-        raise UserError(f"data.max_length={wanted} is past this model's limit of {longest} tokens.")
-    config.data.max_length = longest
-    return [f"data.max_length is {longest}, this model's limit, instead of {wanted}."]
-
-
-def _check_forward(config: Config, network: Network, data: TextDataModule, precision: str) -> str | None:
-    """Refuse an architecture that cannot run. Returns the error if only the precision that `auto` chose fails."""
-    batch = Batch.pack(*data.train.encode(np.argmin(data.train.lengths, keepdims=True)))
-    kind, cpu = network.model.config.model_type, torch.device("cpu")
-    if (error := forward_error(network, AUTOCAST_TYPES[precision], cpu, batch)) is None:
-        return None
-    if exact_error := forward_error(network, None, cpu, batch):
-        raise UserError(f"bertune cannot run this {kind} for task={config.task}: {exact_error}")
-    if config.trainer.precision != "auto":
-        raise UserError(f"This {kind} fails in half precision ({error}). Use trainer.precision=32.")
-    return error
-
-
-def _check_room(config: Config, shortest: int) -> None:
-    if config.data.train_length < shortest:
-        raise UserError(
-            f"A length of {config.data.train_length} leaves no room beside the special tokens: "
-            f"data.max_length and data.train_max_length must be at least {shortest}."
-        )
 
 
 def _check_epoch(config: Config, batches: int) -> None:
@@ -132,3 +102,18 @@ def _check_epoch(config: Config, batches: int) -> None:
         raise UserError(f"trainer.limit_train_batches={trainer.limit_train_batches} leaves no batch.")
     if isinstance(trainer.val_check_interval, int) and trainer.val_check_interval > batches:
         raise UserError(f"trainer.val_check_interval={trainer.val_check_interval} is more batches than an epoch has.")
+
+
+def _check_forward(setup: TrainingSetup) -> None:
+    """Refuse an architecture that cannot run. If only the precision that `auto` chose fails, fall back to fp32."""
+    config, network, examples = setup.config, setup.module.network, setup.data.examples("train")
+    batch = Batch.pack(*examples.encode(np.argmin(examples.lengths, keepdims=True)))
+    model_type, cpu = network.model.config.model_type, torch.device("cpu")
+    if (error := forward_error(network, AUTOCAST_TYPES[setup.placement.precision], cpu, batch)) is None:
+        return
+    if fp32_error := forward_error(network, None, cpu, batch):
+        raise UserError(f"bertune cannot run this {model_type} for task={config.task}: {fp32_error}")
+    if config.trainer.precision != "auto":
+        raise UserError(f"This {model_type} fails in half precision ({error}). Use trainer.precision=32.")
+    config.trainer.precision, setup.placement = "32", replace(setup.placement, precision="32-true")
+    setup.notes.append(f"Training in fp32, since this architecture fails in half precision ({error}).")

@@ -1,19 +1,18 @@
 """What a run prints before it starts and when it is done."""
 
-from bertune.config.schema import Config
 from bertune.core import terminal
 from bertune.data.rows import describe_columns
 from bertune.errors import counted
 from bertune.inference.score_table import score_rows
 from bertune.runs import Run
-from bertune.tasks import task_of
+from bertune.training.optimizer import steps_per_epoch
 from bertune.training.setup import TrainingSetup
 
 
-def show_plan(job: TrainingSetup) -> None:
-    config, corpus, train = job.config, job.data.corpus, job.data.train
-    weights = sum(parameter.numel() for parameter in job.network.parameters())
-    trained = sum(parameter.numel() for parameter in job.network.parameters() if parameter.requires_grad)
+def show_plan(setup: TrainingSetup) -> None:
+    config, corpus, train = setup.config, setup.data.corpus, setup.data.examples("train")
+    weights = sum(parameter.numel() for parameter in setup.module.network.parameters())
+    trained = sum(parameter.numel() for parameter in setup.module.network.parameters() if parameter.requires_grad)
     head = config.head._target_ or ("bce" if config.head.name == "bce" else corpus.task.head_spec().head)
     terminal.say("Model", f"{config.model.name}, {head} head, training {trained:,} of {weights:,} weights")
 
@@ -32,14 +31,15 @@ def show_plan(job: TrainingSetup) -> None:
         keeping = f", keeping the {truncation.replace('_', ' and ')}" if cut else ""
         fate = f"{cut:.0%} of training rows are cut to {limit}{keeping}"
     terminal.say("Length", f"{train.lengths.mean():.0f} tokens on average; {fate}")
-    terminal.say("Hardware", ", ".join(job.placement.describe().values()))
-    for note in corpus.notes:
+    terminal.say("Hardware", ", ".join(setup.placement.describe().values()))
+    for note in setup.notes:
         terminal.note(note)
 
 
-def show_schedule(config: Config, steps: int, per_epoch: int) -> None:
+def show_schedule(setup: TrainingSetup, steps: int) -> None:
+    config = setup.config
     rows = config.data.batch_size * config.trainer.accumulate_grad_batches
-    epochs = round(steps / per_epoch, 2)
+    epochs = round(steps / steps_per_epoch(config.trainer, len(setup.data.sampler)), 2)
     terminal.say(
         "Schedule",
         f"{counted(steps, 'step')} of {counted(rows, 'row')} "
@@ -49,22 +49,22 @@ def show_schedule(config: Config, steps: int, per_epoch: int) -> None:
 
 
 def show_result(run: Run) -> None:
-    result = run.result
+    record = run.trained_record
     terminal.say()
-    terminal.table(score_rows(task_of(result), result["metrics"], result.get("intervals", {})))
+    terminal.table(score_rows(record.task, record.metrics, record.intervals))
     terminal.say()
-    for warning in result["warnings"]:
+    for warning in record.warnings:
         terminal.note(warning, "Warning")
-    rate = result["train_examples"] / result["train_seconds"]
+    rate = record.train_examples / record.train_seconds
     terminal.say(
         "Trained",
-        f"{result['train_examples']:,} examples in {terminal.duration(result['train_seconds'])} "
-        f"({rate:,.1f} a second); kept the model of step {result['best_step']:,}",
+        f"{record.train_examples:,} examples in {terminal.duration(record.train_seconds)} "
+        f"({rate:,.1f} a second); kept the model of step {record.best_step:,}",
     )
-    if result["config"]["budget"]:
-        exact = "exactly" if result["train_steps"] == result["planned_steps"] else "closely (the speed changed)"
+    if record.config.budget:
+        exact = "exactly" if record.train_steps == record.planned_steps else "closely (the speed changed)"
         terminal.say(
             "Repeat",
-            f"{exact} with budget=null trainer.max_epochs=-1 trainer.max_steps={result['train_steps']}",
+            f"{exact} with budget=null trainer.max_epochs=-1 trainer.max_steps={record.train_steps}",
         )
     terminal.say("Saved", f"{run.short_path}: model/, predictions/, result.json, report.html")

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.strategies import DDPStrategy
 
 from bertune.config.schema import TrainerConfig
@@ -19,13 +19,15 @@ from bertune.training.distributed.cluster import Cluster, Launcher
 
 @dataclass(frozen=True)
 class Placement:
+    """This process's device and rank."""
+
     settings: TrainerConfig
     cluster: type[Cluster]
     device: torch.device
     precision: str
     rank: int
     ranks: int
-    to_start: range  # the local ranks whose processes this one must start
+    worker_ranks: range  # the local ranks whose processes this one must start
 
     @classmethod
     def of(cls, settings: TrainerConfig) -> "Placement":
@@ -44,26 +46,24 @@ class Placement:
             )
         device = trainer.strategy.root_device
         set_up(device)
-        to_start = range(1, 1 if all_started or trainer.local_rank > 0 else trainer.num_devices)
+        worker_ranks = range(1, 1 if all_started or trainer.local_rank > 0 else trainer.num_devices)
         precision = choose_precision(settings.precision, device.type)
-        return cls(settings, cluster, device, precision, trainer.global_rank, trainer.world_size, to_start)
-
-    @property
-    def leads(self) -> bool:
-        """Only the first rank prints and writes."""
-        return self.rank == 0
+        return cls(settings, cluster, device, precision, trainer.global_rank, trainer.world_size, worker_ranks)
 
     def describe(self) -> dict[str, str]:
-        count = f"{self.ranks} processes on " * (self.ranks > 1)
+        count = f"{self.ranks} processes on " if self.ranks > 1 else ""
         return {"device": count + describe_device(self.device), "precision": self.precision}
 
-    def trainer(self, callbacks: Sequence[Callback] = (), **changes: Any) -> Trainer:
+    def trainer(self, callbacks: Sequence[Callback] = (), **changes: object) -> Trainer:
         return _trainer(
             self.settings,
             self.cluster,
             precision=self.precision,
             strategy=DDPStrategy(broadcast_buffers=False) if self.ranks > 1 else "auto",
             callbacks=list(callbacks),
+            # Lightning refuses a user's callback of these kinds unless the kind is enabled.
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+            enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
             **changes,
         )
 
@@ -80,9 +80,9 @@ def _fitted_to(launcher: Launcher, settings: TrainerConfig) -> TrainerConfig:
     return replace(settings, num_nodes=launcher.nodes)
 
 
-def _trainer(settings: TrainerConfig, cluster: type[Cluster], **changes: Any) -> Trainer:
-    """A silent Trainer with no end of its own: a callback stops it."""
-    arguments: dict[str, Any] = asdict(settings) | {
+def _trainer(settings: TrainerConfig, cluster: type[Cluster], **changes: object) -> Trainer:
+    """A Trainer that prints nothing, and that runs until a callback stops it."""
+    arguments = asdict(settings) | {
         "max_epochs": -1,
         "max_steps": -1,
         "limit_train_batches": 1.0,  # the sampler applies it, as it must know where an epoch's last step ends

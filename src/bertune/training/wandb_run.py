@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
@@ -14,6 +14,9 @@ from bertune.core import terminal
 from bertune.errors import Pruned, UserError, first_line
 from bertune.runs import Run
 from bertune.tasks import Task
+
+if TYPE_CHECKING:
+    from wandb import Run as WandbRun
 
 UPLOADED_MISTAKES = 200
 STEP = "trainer/global_step"  # where Lightning's logger puts the step
@@ -25,7 +28,7 @@ def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
     import wandb
 
     try:
-        tracked = _start(wandb, config, run)
+        tracked = _start(config, run)
     except wandb.Error as error:
         raise UserError(
             f"W&B refused to start the run: {first_line(error).rstrip('.')}. Check the key with "
@@ -44,7 +47,7 @@ def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
         tracked.define_metric(STEP)
         tracked.define_metric("*", step_metric=STEP, step_sync=True)
         yield WandbLogger(experiment=tracked)
-        _log_outcome(wandb, tracked, config, run, task)
+        _log_outcome(tracked, config, run, task)
     except BaseException as error:
         exit_code = int(not isinstance(error, Pruned))
         raise
@@ -53,15 +56,17 @@ def wandb_logger(config: Config, run: Run, task: Task) -> Iterator[Logger]:
         terminal.say("W&B", where)
 
 
-def _start(wandb: Any, config: Config, run: Run) -> Any:
+def _start(config: Config, run: Run) -> "WandbRun":
+    import wandb
+
     settings = wandb.Settings(silent=True, console="off", save_code=False, disable_git=True)
     mode = wandb.setup(settings).settings.mode
     if mode not in ("offline", "disabled") and not wandb.login(prompt=False, verify=False):
         mode = "offline"  # without a key, wandb.init would wait at a prompt
-    result = run.result
-    group = (result.get("sweep") or {}).get("name")
+    record = run.record
+    group = record.sweep.name if record.sweep else None
     return wandb.init(
-        id=result.get("wandb_id") or os.urandom(6).hex(),
+        id=record.wandb_id or os.urandom(6).hex(),
         resume="allow",  # offline too, or syncing a resumed part would replace the part before it
         project=config.logger.project,
         entity=config.logger.entity,
@@ -75,8 +80,10 @@ def _start(wandb: Any, config: Config, run: Run) -> Any:
     )
 
 
-def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task) -> None:
-    result, records = run.result, run.predictions("validation")
+def _log_outcome(tracked: "WandbRun", config: Config, run: Run, task: Task) -> None:
+    import wandb
+
+    result, records = run.trained_record, run.predictions("validation")
     if "confusion" in task.scorer.VIEWS:
         # The library's own helper lists every pair of classes, empty ones too.
         counts = Counter((record["label"], record["prediction"]) for record in records)
@@ -86,11 +93,11 @@ def _log_outcome(wandb: Any, tracked: Any, config: Config, run: Run, task: Task)
         tracked.log({"confusion_matrix": chart})
     if config.logger.texts:
         worst = task.scorer.worst(records)[:UPLOADED_MISTAKES]
-        rows = [["\n".join(task.text_of(one)), task.show(one["label"]), task.show(one["prediction"])] for one in worst]
+        rows = [["\n".join(task.text_of(row)), task.show(row["label"]), task.show(row["prediction"])] for row in worst]
         tracked.log({"mistakes": wandb.Table(["text", "label", "prediction"], data=rows)})
     if config.logger.weights:
         tracked.log_artifact(str(run.model), name=f"model-{tracked.id}", type="model")
     # Left alone, the summary would hold the last validation's scores, not the saved model's.
-    for split, metrics in result["metrics"].items():
+    for split, metrics in result.metrics.items():
         tracked.summary.update({f"{split}/{name}": value for name, value in metrics.items()})
-    tracked.summary.update({key: result[key] for key in ("best_step", "train_seconds", "train_examples")})
+    tracked.summary.update(result.model_dump(include={"best_step", "train_seconds", "train_examples"}))

@@ -11,9 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from bertune.data.labels import label_key, listed
-from bertune.errors import UserError, counted
-from bertune.inference.manifest import BEST_RECORD, MANIFEST, Manifest, find_model
-from bertune.inference.runtime import is_export
+from bertune.errors import counted
+from bertune.inference.manifest import BEST_RECORD, MANIFEST, Manifest
 from bertune.inference.saved import OWN_HEAD_WEIGHTS, above_encoder_weights
 from bertune.nn.heads import BceHead, LinearHead, RegressionHead
 from bertune.nn.network import Network, output_layer
@@ -24,16 +23,6 @@ NEARLY_LINEAR = 0.25  # a pooler that only scales [CLS] by this keeps tanh close
 SAME_SCALE = 10  # numbers whose means and spreads are within this many spreads are taken to be in one unit
 _FINE_TUNED = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
 _KEPT = "Kept the model's trained head."
-
-
-def starting_point(name: str) -> str:
-    """What transformers should load for `model.name`, which may be a run's folder."""
-    if not Path(name).expanduser().is_dir():
-        return name
-    found = find_model(name)
-    if is_export(Path(found)):
-        raise UserError(f"{name} is an export, which cannot be trained. Name the run that it was made from.")
-    return str(found)
 
 
 @dataclass

@@ -1,11 +1,9 @@
 """Keeping the model that is best on validation data."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Callback, LightningModule, Trainer
 
 from bertune.core import terminal
 from bertune.core.overwriting import writing_in_training
@@ -16,117 +14,126 @@ from bertune.inference.manifest import BEST_RECORD
 from bertune.inference.saved import save_model
 from bertune.inference.training_rows import TrainingRows
 from bertune.runs import Run
+from bertune.runs.records import Scores, Validation
 from bertune.tasks.metrics.diagnosis import Finding, diagnose, remarks
 from bertune.training.callbacks.meter import Meter
+from bertune.training.optimizer import check_finite
 from bertune.training.predictions import write_predictions
 from bertune.training.setup import TrainingSetup
 
-# The rate that an encoder can bear falls with its width. This allows 1.3e-4 for BERT-base and 8e-4 for bert_tiny.
-HIGHEST_RATE_TIMES_WIDTH = 0.1
+# Wider encoders need lower learning rates. This allows 1.3e-4 for BERT-base and 8e-4 for bert_tiny.
+MAX_RATE_TIMES_WIDTH = 0.1
+
+
+class BestValidation(Validation, frozen=True):
+    """The content of `model/validation.json`. Stored with the weights, it cannot come apart from them."""
+
+    remarks: tuple[str, ...] = ()
+    temperature: float
+    calibrated_metrics: Scores
 
 
 class KeepBest(Callback):
-    """Writes `model/` whenever validation improves, so even a run that dies leaves a usable model.
+    """Writes `model/` whenever validation improves, so even a run that dies leaves a usable model."""
 
-    The best score is stored in that folder, and so cannot come apart from the weights that earned it.
-    """
+    def __init__(self, run: Run, setup: TrainingSetup, meter: Meter) -> None:
+        self.run, self.meter, self.monitor, self.sign = run, meter, setup.monitor, setup.monitor_sign
+        self.config, self.module, self.data = setup.config, setup.module, setup.data
+        self.history: list[Validation] = []
+        self.class_counts: dict[str, int] = {}  # only where head.class_weights could be advised
+        task = self.data.task
+        if task.NAME == "classification" and task.training_data and not self.config.head.class_weights:
+            self.class_counts = dict(zip(task.labels, task.training_data.class_counts, strict=True))
 
-    def __init__(self, run: Run, job: TrainingSetup, meter: Meter) -> None:
-        self.run, self.job, self.monitor, self.meter = run, job, job.monitor, meter
-        self.history: list[dict[str, Any]] = []
-        corpus, labels = job.data.corpus, job.data.corpus.splits["train"].labels
-        self.class_rows: dict[str, int] = {}  # only where head.class_weights could be set, and is not
-        if corpus.task.NAME == "classification" and not job.config.head.class_weights:
-            counts = Counter(labels)
-            self.class_rows = {name: counts[name] for name in corpus.task.labels}
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        TrainingRows.of(self.data.corpus.splits["train"].texts(), self.class_counts.values()).write(self.run)
 
-    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        TrainingRows.of(self.job.data.corpus.splits["train"].texts(), self.class_rows.values()).write(self.run)
+    def has_validated(self, step: int) -> bool:
+        return any(entry.step == step for entry in self.history)
 
-    @property
-    def best(self) -> dict[str, Any]:
+    def best(self) -> BestValidation | None:
         file = self.run.model / BEST_RECORD
-        return json.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
+        return BestValidation.model_validate(json.loads(file.read_bytes())) if file.exists() else None
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self) -> dict[str, object]:
         """For `result.json`."""
-        best = self.best
+        best = self.best()
+        assert best is not None
         return {
-            "metrics": {"validation": best["calibrated_metrics"]},
-            "temperature": best["temperature"],
-            "warnings": best["warnings"],
-            "remarks": remarks(best),
-            "best_step": best["step"],
-            "history": self.history,
-        }
+            "metrics": {"validation": best.calibrated_metrics},
+            "temperature": best.temperature,
+            "warnings": best.warnings,
+            "remarks": remarks(best.model_dump()),
+            "best_step": best.step,
+        } | self.state_dict()
 
-    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        metrics, totals = pl_module.metrics, self.meter.totals
-        findings = self._diagnose(pl_module, trainer.global_step)
-        entry = {
-            "step": trainer.global_step,
-            "epoch": round(totals.examples / len(self.job.data.train), 2),
-            "train_seconds": round(totals.seconds, 2),
-            "train_loss": self.meter.take_mean_loss(),
-            "metrics": metrics,
-            "warnings": [finding.message for finding in findings],
-            "remarks": [finding.remark for finding in findings],
-        }
+        metrics, totals, step = self.module.metrics, self.meter.totals, trainer.global_step
+        findings = self._diagnose(step)
+        entry = Validation(
+            step=step,
+            epoch=round(totals.examples / len(self.data.examples("train")), 2),
+            train_seconds=round(totals.seconds, 2),
+            train_loss=self.meter.take_mean_loss(),
+            metrics=metrics,
+            warnings=[finding.message for finding in findings],
+        )
         self.history.append(entry)
         for logger in trainer.loggers:
-            logger.log_metrics({f"validation/{key}": value for key, value in metrics.items()}, entry["step"])
+            logger.log_metrics({f"validation/{name}": value for name, value in metrics.items()}, step)
 
-        # A validation before the first step is only there to compare with.
-        if improved := trainer.global_step > 0 and self._beats_best(
-            entry, pl_module.task.scorer.METRICS[self.monitor].sign
-        ):
-            self._save(pl_module, entry)
-        loss = "" if entry["train_loss"] is None else f"training loss {entry['train_loss']:.3f}, "
+        if improved := step > 0 and self._beats_best(entry):  # a validation at step 0 is only a baseline
+            self._save(entry, findings)
+        loss = "" if entry.train_loss is None else f"training loss {entry.train_loss:.3f}, "
         terminal.say(
-            f"Epoch {entry['epoch']:g}",
+            f"Epoch {entry.epoch:g}",
             f"{loss}validation {self.monitor} {metrics[self.monitor]:.4f}"
             f"{' (best)' if improved else ''}, after {terminal.duration(totals.seconds)}",
         )
 
-    def _diagnose(self, module: Any, step: int) -> list[Finding]:
-        task, config = module.task, self.job.config
-        width = self.job.network.model.config.hidden_size
-        if config.optim.lr * width > HIGHEST_RATE_TIMES_WIDTH and config.model.freeze != "all":
-            advice = f"A rate of {config.optim.lr:g} is high for a model of this size: try a lower optim.lr."
+    def _diagnose(self, step: int) -> list[Finding]:
+        module, rate = self.module, self.config.optim.lr
+        if rate * module.network.model.config.hidden_size > MAX_RATE_TIMES_WIDTH and self.config.model.freeze != "all":
+            advice = f"A rate of {rate:g} is high for a model of this size: try a lower optim.lr."
         else:
             advice = f"It had {counted(step, 'step')} of training, and more may help."
-        outcomes = task.scorer.count_outcomes(module.records)
-        return diagnose(task, module.metrics, outcomes, "validation text", self.class_rows, advice)
+        outcomes = module.task.scorer.count_outcomes(module.predictions)
+        return diagnose(module.task, module.metrics, outcomes, "validation text", self.class_counts, advice)
 
-    def _save(self, module: Any, entry: dict[str, Any]) -> None:
-        job, task = self.job, module.task
-        module.check_finite()
+    def _beats_best(self, entry: Validation) -> bool:
+        """Ties go to the lower loss, and then to the later step. A resumed run may repeat the best step."""
+
+        def rank(validation: Validation) -> tuple[float, float, int]:
+            return self.sign * validation.metrics[self.monitor], -validation.metrics.get("loss", 0), validation.step
+
+        best = self.best()
+        return best is None or best.step == entry.step or rank(entry) > rank(best)
+
+    def _save(self, entry: Validation, findings: list[Finding]) -> None:
+        module, task = self.module, self.module.task
+        check_finite(module)
         temperature = 1.0
-        if job.config.calibrate and job.manifest.head != "custom":  # only a stock output layer can absorb it
-            temperature = task.temperature(module.records)
+        if self.config.calibrate and module.manifest.head != "custom":  # it is folded into a stock output layer
+            temperature = task.temperature(module.predictions)
 
-        def records() -> Iterator[Record]:
-            return (task.rescaled(record, temperature) for record in module.records)
+        def calibrated() -> Iterator[Record]:
+            return (task.rescaled(record, temperature) for record in module.predictions)
 
-        metrics = entry["metrics"] if temperature == 1 else task.scorer.score(records())
-        write_predictions(self.run, "validation", job.data.corpus, job.data.validation, records())
+        best = BestValidation(
+            **entry.model_dump(),
+            remarks=tuple(finding.remark for finding in findings),
+            temperature=temperature,
+            calibrated_metrics=entry.metrics if temperature == 1 else task.scorer.score(calibrated()),
+        )
+        write_predictions(self.run, "validation", self.data.corpus, self.data.examples("validation"), calibrated())
         with writing_in_training(self.run.model) as draft:
-            save_model(draft, job.network, job.tokenizer, job.manifest, temperature)
-            write_json(draft / BEST_RECORD, entry | {"temperature": temperature, "calibrated_metrics": metrics})
+            save_model(draft, module.network, module.tokenizer, module.manifest, temperature)
+            write_json(draft / BEST_RECORD, best.model_dump())
 
-    def _beats_best(self, entry: dict[str, Any], sign: int) -> bool:
-        """Ties go to the lower loss, or else the later step. A resumed run that repeats the best step replaces it."""
+    def state_dict(self) -> dict[str, object]:
+        return {"history": [entry.model_dump() for entry in self.history]}
 
-        def rank(one: dict[str, Any]) -> tuple[float, float, int]:
-            return sign * one["metrics"][self.monitor], -one["metrics"].get("loss", 0), one["step"]
-
-        best = self.best
-        return not best or best["step"] == entry["step"] or rank(entry) > rank(best)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history = state_dict["history"]
+    def load_state_dict(self, state_dict: dict) -> None:
+        self.history = [Validation.model_validate(entry) for entry in state_dict["history"]]

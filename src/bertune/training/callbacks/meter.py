@@ -3,16 +3,16 @@
 import math
 import statistics
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from bertune.core.batch import Batch
 from bertune.core.hardware import wait_for
 from bertune.errors import diverged
-from bertune.training.distributed.collectives import gather
+from bertune.training.distributed.collectives import all_gather
+from bertune.training.loaders import TrainingBatch
 
 
 @dataclass
@@ -25,12 +25,12 @@ class Totals:
 
 
 class Meter(Callback):
-    """Its clock runs during training steps alone. Losses stay on the device between logging steps."""
+    """Times the training steps alone. Losses are read only at logging steps, since reading one waits for a GPU."""
 
-    def __init__(self) -> None:
-        self.totals = Totals()
+    def __init__(self, log_every: int) -> None:
+        self.log_every, self.totals = log_every, Totals()
         self.recent_loss = math.nan
-        self._losses: list[Tensor] = []
+        self._losses: list[Tensor] = []  # each batch's term of its step's loss
         self._steps_in_losses = 0.0
         self._running_since: float | None = None
         self._logged_step = 0
@@ -52,19 +52,19 @@ class Meter(Callback):
         totals.loss, totals.loss_steps = 0.0, 0.0
         return mean
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
         if self._running_since is None:
             self._running_since = time.perf_counter()
 
     def on_train_batch_end(
-        self, trainer: Any, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, outputs: object, batch: TrainingBatch, batch_idx: int
     ) -> None:
-        assert batch.whole is not None
-        self.totals.examples += batch.whole.examples
-        self.totals.tokens += batch.whole.tokens
-        self._steps_in_losses += batch.whole.share
+        assert isinstance(outputs, Mapping)
+        self.totals.examples += batch.global_examples
+        self.totals.tokens += batch.global_tokens
+        self._steps_in_losses += batch.step_share
         self._losses.append(outputs["loss"])
-        if trainer.global_step >= self._logged_step + trainer.log_every_n_steps:
+        if trainer.global_step >= self._logged_step + self.log_every:
             self._logged_step = trainer.global_step
             self._read_losses(trainer)
             values = {
@@ -84,7 +84,7 @@ class Meter(Callback):
     def _read_losses(self, trainer: Trainer) -> None:
         if not self._losses:
             return
-        total = statistics.fmean(gather(float(sum(self._losses))))  # each is its batch's term of its step's loss
+        total = statistics.fmean(all_gather(trainer, float(sum(self._losses))))
         if not math.isfinite(total):
             raise diverged(trainer.global_step)
         self.recent_loss = total / (self._steps_in_losses or 1)
@@ -92,10 +92,10 @@ class Meter(Callback):
         self.totals.loss_steps += self._steps_in_losses
         self._losses, self._steps_in_losses = [], 0.0
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict:
         return asdict(self.totals) | {"logged_step": self._logged_step}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: dict) -> None:
         fields = dict(state_dict)
         self._logged_step = fields.pop("logged_step")
         self.totals = Totals(**fields)

@@ -1,39 +1,38 @@
-"""What the ranks of a run tell each other outside of DDP. With one rank, nothing is sent."""
+"""Exchanging Python objects between ranks. All ranks must call these at the same point."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch.distributed as distributed
 from lightning import Trainer
 
-_group: Any = None  # on the host, so that no message waits for a GPU
+_cpu_group: distributed.ProcessGroup | None = None  # None stands for torch's default group
 
 
 @contextmanager
-def connected(trainer: Trainer) -> Iterator[None]:
-    """Join the other ranks. Every Trainer in the block uses this one connection."""
-    global _group
+def process_group(trainer: Trainer) -> Iterator[None]:
+    """Connect the ranks once, for every Trainer in the block. Objects then go by gloo, and never wait for a GPU."""
+    global _cpu_group
     if trainer.world_size == 1:
         yield
         return
     trainer.strategy.setup_environment()
     try:
-        _group = distributed.new_group(backend="gloo")
+        _cpu_group = distributed.new_group(backend="gloo")
         yield
     finally:
-        _group = None
+        _cpu_group = None
         distributed.destroy_process_group()
 
 
-def gather[T](value: T) -> list[T]:
-    """Every rank's value, the leader's first. All ranks must call this at the same point."""
-    if _group is None:
-        return [value]
-    values = [value] * distributed.get_world_size(_group)
-    distributed.all_gather_object(values, value, _group)
+def all_gather[T](trainer: Trainer, value: T) -> list[T]:
+    """Every rank's value, in the order of the ranks."""
+    values = [value] * trainer.world_size
+    if trainer.world_size > 1:
+        distributed.all_gather_object(values, value, _cpu_group)
     return values
 
 
-def broadcast[T](value: T) -> T:
-    return gather(value)[0]
+def broadcast[T](trainer: Trainer, value: T) -> T:
+    """The value of rank 0."""
+    return all_gather(trainer, value)[0]
