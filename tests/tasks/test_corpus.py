@@ -9,12 +9,13 @@ import torch
 
 from bertune.config.schema import TASKS, DataConfig
 from bertune.data.encoding import TextSettings
+from bertune.data.files import read_table
 from bertune.data.training_data import TrainingData
 from bertune.errors import UserError
 from bertune.tasks import TASK_TYPES, Classification, task_from_dict
 from bertune.tasks.corpus import read_corpus
 from task_toys import write_task
-from toys import toy_rows, write_csv
+from toys import toy_rows, write_csv, write_json_lines
 
 pytestmark = pytest.mark.quick
 
@@ -31,7 +32,8 @@ def test_the_config_accepts_exactly_the_tasks_that_exist():
 
 @pytest.mark.parametrize("name", TASKS)
 def test_a_task_and_its_corpus_survive_pickling_and_a_weights_only_checkpoint(name, tmp_path):
-    data = data_config(write_task(name, tmp_path)[0])
+    columns = {"text": "first", "text_pair": "second"} if name == "classification" else {}
+    data = data_config(write_task(name, tmp_path)[0], **columns)
     corpus = read_corpus(name, data, 0)
     copy = pickle.loads(pickle.dumps(corpus))
     assert (copy.task, copy.fingerprint) == (corpus.task, corpus.fingerprint)
@@ -50,3 +52,30 @@ def test_a_fitted_task_keeps_its_classes_and_refuses_others(tmp_path):
     assert read_corpus(task, data, 0).task is task
     with pytest.raises(UserError, match=r"row \d+.*'negative'"):
         read_corpus(Classification(["positive", "neutral"]), data, 0)
+
+
+def test_tables_in_memory_give_the_same_corpus_as_their_files(toy_files):
+    from_files = data_config(toy_files["train"], validation=str(toy_files["validation"]), test=str(toy_files["test"]))
+    tables = {name: read_table(file, from_files) for name, file in toy_files.items()}
+    for task, splits in {
+        "classification": ["train", "validation", "test"],
+        "pretrain": ["train", "validation"],
+    }.items():
+        corpus = read_corpus(task, data_config("no-such-file.csv"), 0, tables)
+        assert (list(corpus.splits), corpus.fingerprint) == (splits, read_corpus(task, from_files, 0).fingerprint)
+
+
+def test_a_choice_task_refuses_rows_with_another_number_of_candidates(tmp_path):
+    task = read_corpus("choice", data_config(write_task("choice", tmp_path)[0]), 0).task
+    rows = [{"text": text, "choice0": "good", "choice1": "bad", "label": 0} for text, _ in toy_rows(9)]
+    with pytest.raises(UserError, match="has 2 candidates a row, and training had 3"):
+        read_corpus(task, data_config(write_json_lines(tmp_path / "two.jsonl", rows)), 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "benchmark", "own"),
+    [("classification", "accuracy", "f1"), ("choice", "accuracy", "accuracy"), ("regression", "spearman", "spearman")],
+)
+def test_only_classification_monitors_another_metric_on_own_data(name, benchmark, own):
+    scorer = TASK_TYPES[name]().scorer
+    assert (scorer.default_monitor(own_data=False), scorer.default_monitor(own_data=True)) == (benchmark, own)

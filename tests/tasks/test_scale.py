@@ -14,7 +14,8 @@ from sklearn import metrics
 
 import bertune
 from bertune.inference import predictor
-from bertune.tasks import TASK_TYPES, base
+from bertune.tasks import TASK_TYPES
+from bertune.tasks.metrics import scorer
 from bertune.tasks.metrics.evaluation import Evaluation
 from bertune.tasks.metrics.inputs import IndexSets
 from bertune.tasks.probabilities import MANY_CLASSES, Probabilities
@@ -36,22 +37,24 @@ def test_scores_from_a_stream_of_chunks_match_scikit_learn_with_ties(classes, ch
         for target, row in zip(targets, probabilities, strict=True)
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(base, "CHUNK_RECORDS", chunk)
+        patch.setattr(scorer, "CHUNK_RECORDS", chunk)
         assert task.scorer.score(records) == pytest.approx(reference(probabilities, targets), abs=1e-5)
 
 
+@pytest.mark.quick
 @given(st.integers(1, 300), st.floats(0, 1), st.integers(0, 99))
 def test_sparse_sets_select_rows_as_a_matrix_does(classes, density, seed):
     rng = np.random.default_rng(seed)
     mask, rows = rng.random((20, classes)) < density, rng.integers(20, size=30)
-    assert IndexSets.of(mask)[rows].counts(classes).tolist() == mask[rows].sum(0).tolist()
+    assert IndexSets.of(mask)[rows].counts().tolist() == mask[rows].sum(0).tolist()
 
 
+@pytest.mark.quick
 def test_multilabel_scores_from_chunks_match_scikit_learn(monkeypatch):
-    monkeypatch.setattr(base, "CHUNK_RECORDS", 7)
+    monkeypatch.setattr(scorer, "CHUNK_RECORDS", 7)
     rng, names = np.random.default_rng(0), np.array(list("abc"))
     true, probabilities = rng.random((50, 3)) < 0.4, rng.random((50, 3))
-    scores = TASK_TYPES["multilabel"](list(names)).score(
+    scores = TASK_TYPES["multilabel"](list(names)).scorer.score(
         {"label": list(names[a]), "probabilities": dict(zip(names, b, strict=True))}
         for a, b in zip(true, probabilities, strict=True)
     )
@@ -95,7 +98,7 @@ def peak_bytes(function):
 
 
 def test_scoring_holds_neither_every_probability_nor_a_confusion_matrix(monkeypatch):
-    monkeypatch.setattr(base, "CHUNK_RECORDS", 100)
+    monkeypatch.setattr(scorer, "CHUNK_RECORDS", 100)
     task, rng = TASK_TYPES["classification"](list(map(str, range(2000)))), np.random.default_rng(0)
     records = (
         {"label": str(row % 20), "prediction": "0", "probabilities": Probabilities(task.label_index, rng.random(2000))}
@@ -106,7 +109,7 @@ def test_scoring_holds_neither_every_probability_nor_a_confusion_matrix(monkeypa
 
 def test_evaluating_more_rows_takes_a_few_bytes_for_each(trained, monkeypatch):
     monkeypatch.setattr(predictor, "CHUNK_ROWS", 100)
-    monkeypatch.setattr(base, "CHUNK_RECORDS", 100)
+    monkeypatch.setattr(scorer, "CHUNK_RECORDS", 100)
     model, (texts, labels) = bertune.load(trained), zip(*toy_rows(100), strict=True)
 
     def peak(copies):

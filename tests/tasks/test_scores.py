@@ -11,7 +11,8 @@ from sklearn import metrics
 import bertune
 from bertune.inference.engine import TorchEngine
 from bertune.inference.scoring import Scoring
-from bertune.tasks.classification import Classification, accuracy_interval
+from bertune.tasks.classification import Classification
+from bertune.tasks.metrics.classification import ClassificationScorer, accuracy_interval
 from toys import on, same_weights, toy_rows, weights_of, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -36,6 +37,7 @@ def reference(probabilities, targets):
     return scores
 
 
+@pytest.mark.quick
 @given(st.integers(2, 6), st.integers(1, 40), st.integers(0, 1000), st.floats(0, 3))
 def test_metrics_match_scikit_learn(classes, rows, seed, bias):
     rng = np.random.default_rng(seed)
@@ -45,10 +47,11 @@ def test_metrics_match_scikit_learn(classes, rows, seed, bias):
         {"label": str(target), "probabilities": dict(enumerate(row))}
         for target, row in zip(targets, probabilities.tolist(), strict=True)
     ]
-    scores = Classification([str(k) for k in range(classes)]).score(records)
+    scores = Classification([str(k) for k in range(classes)]).scorer.score(records)
     assert scores == pytest.approx(reference(probabilities.numpy(), targets), abs=1e-4)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("right", "rows"), [(0, 5), (793, 872), (20, 20)])
 def test_the_interval_is_wilsons(right, rows):
     expected = binomtest(right, rows).proportion_ci(method="wilson")
@@ -71,13 +74,13 @@ def test_a_runs_scores_cover_whole_splits_at_any_batch_size(train, monkeypatch, 
 
 
 def script_scores(monkeypatch, accuracies):
-    remaining, score = list(accuracies), Classification.score
+    remaining, score = list(accuracies), ClassificationScorer.score
 
     def scripted(self, records):
         scores = score(self, records)
         return scores | {"accuracy": remaining.pop(0)} if len(records) == 23 else scores
 
-    monkeypatch.setattr(Classification, "score", scripted)
+    monkeypatch.setattr(ClassificationScorer, "score", scripted)
 
 
 def test_the_best_validation_is_kept_and_not_the_last_or_the_sanity_check(train, monkeypatch):

@@ -24,7 +24,7 @@ def case(request, train, tmp_path_factory):
     run = train(*overrides, "trainer.max_epochs=50", "trainer.check_val_every_n_epoch=25", "optim.lr=5e-3")
     task = task_of(run.result) if request.param != "choice" else bertune.load(run).task
     texts = [task.text_of(record) for record in run.predictions("validation")]
-    if task.SELF_SUPERVISED:
+    if task.TYPED_SPECIALS:
         texts = [(text.replace("plot", "[MASK]"),) for (text,) in texts]
     inputs = [text[0] if len(text) == 1 else text for text in texts]
     return SimpleNamespace(

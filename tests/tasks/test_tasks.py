@@ -22,7 +22,7 @@ from bertune.data.rows import Rows
 from bertune.data.words import Words
 from bertune.tasks import TASK_TYPES
 from bertune.tasks.masking import chosen_count, corrupt, sentence_pair
-from bertune.tasks.qa import match
+from bertune.tasks.metrics.spans import match
 from task_toys import write_task
 from toys import CUES, FILLER, WORDS, on, toy_rows, weights_of, write_csv, write_json_lines
 
@@ -31,6 +31,7 @@ TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
 tag = st.sampled_from(TAGS)
 
 
+@pytest.mark.quick
 @given(st.lists(st.lists(st.tuples(tag, tag), min_size=1, max_size=12), min_size=1, max_size=6))
 def test_entity_scores_equal_seqevals(sentences):
     task, texts = TASK_TYPES["tagging"](TAGS), [(Words.join("w" * len(words)),) for words in sentences]
@@ -45,6 +46,7 @@ answer = st.lists(st.sampled_from(["the", "A", "cat", "cat,", "Cat", "sat", "1.5
 )
 
 
+@pytest.mark.quick
 @given(answer, st.lists(answer, min_size=1, max_size=3))
 def test_answers_are_compared_as_squad_does(predicted, answers):
     target = {"answers": {"text": answers, "answer_start": [0] * len(answers)}, "id": "0"}
@@ -54,11 +56,12 @@ def test_answers_are_compared_as_squad_does(predicted, answers):
     )
 
 
+@pytest.mark.quick
 @given(st.integers(5, 40), st.integers(0, 99))
 def test_regression_and_multilabel_scores_match_scipy_and_scikit_learn(rows, seed):
     rng = np.random.default_rng(seed)
     true, predicted = rng.permutation(rows) // 2 * 1.0, rng.normal(size=rows)
-    scores = TASK_TYPES["regression"]().score(
+    scores = TASK_TYPES["regression"]().scorer.score(
         [{"label": a, "prediction": b} for a, b in zip(true, predicted, strict=True)]
     )
     assert scores["pearson"] == pytest.approx(stats.pearsonr(true, predicted)[0], abs=1e-4)
@@ -68,7 +71,7 @@ def test_regression_and_multilabel_scores_match_scipy_and_scikit_learn(rows, see
     records = [
         {"label": list(names[a]), "probabilities": dict(enumerate(b))} for a, b in zip(true, probabilities, strict=True)
     ]
-    scores = TASK_TYPES["multilabel"](list(names)).score(records)
+    scores = TASK_TYPES["multilabel"](list(names)).scorer.score(records)
     for average in ("micro", "macro"):
         expected = sklearn.f1_score(true, probabilities > 0.5, average=average, zero_division=0)
         assert scores[f"{average}_f1"] == pytest.approx(expected, abs=1e-5)
@@ -97,7 +100,7 @@ def test_spearman_holds_for_a_large_split_full_of_ties():
     true = rng.choice([1.0, 5.0, 5.0], 100_000)
     predicted = true + rng.normal(0, 3, len(true))
     records = [{"label": a, "prediction": b} for a, b in zip(true, predicted, strict=True)]
-    assert TASK_TYPES["regression"]().score(records)["spearman"] == pytest.approx(
+    assert TASK_TYPES["regression"]().scorer.score(records)["spearman"] == pytest.approx(
         stats.spearmanr(true, predicted)[0], abs=1e-5
     )
 
@@ -286,6 +289,7 @@ def test_the_last_token_does_not_give_a_false_pair_away(bert_tiny):
     assert np.mean(stops[0]) == pytest.approx(np.mean(stops[1]), abs=0.1)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("header", "cells", "start"), [((), (), 13), (("answer_start",), (24,), 24)])
 def test_an_answer_in_a_table_is_found_at_its_offset_or_as_a_whole_word(tmp_path, header, cells, start):
     row = ("How many?", "In 1945, all 4 won, and 4 lost.", "4", *cells)

@@ -71,6 +71,7 @@ def test_four_rows_never_give_a_narrow_interval(kind, predicted):
         assert low <= task.scorer.score(records)[name] <= high and high - low > 0.45
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("rows", [4, 60])
 def test_a_perfect_score_gets_wilsons_interval(rows):
     expected = binomtest(rows, rows).proportion_ci(method="wilson")
@@ -100,6 +101,7 @@ def test_the_ends_of_a_narrow_interval_are_printed_apart():
     assert intervals.format_interval([0.5, 0.75]) == "0.500 to 0.750"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", KINDS)
 def test_guessing_is_flagged_and_a_fair_model_is_not(kind):
     rng = np.random.default_rng(0)

@@ -36,5 +36,5 @@ def task_from_dict(stored: Mapping[str, Any]) -> Task:
 
 
 def task_of(result: dict[str, Any]) -> Task:
-    """A run's task, as far as scoring and showing its records needs it."""
+    """A run's task with its labels but without its options, which is enough to score and show its records."""
     return TASK_TYPES[result["config"]["task"]](result["data"]["labels"])

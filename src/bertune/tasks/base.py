@@ -1,174 +1,170 @@
-"""What every task provides. The defaults suit one with a single answer for a text or a pair."""
+"""The interface of a task. `regression.py` is the shortest example of one."""
 
 import json
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from itertools import batched
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
-import pyarrow as pa
 
-from bertune.config.schema import Config, FileOptions, HeadConfig, TaskOptions
+from bertune.config.schema import Config, HeadConfig, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
-from bertune.data.files import Columns, Need, Table, choose_columns
 from bertune.data.framing import Framing, Windows
-from bertune.data.labels import tidy
-from bertune.data.rows import Rows, text_columns
+from bertune.data.rows import Rows
 from bertune.data.training_data import TrainingData
 from bertune.errors import UserError
-from bertune.tasks.metrics.inputs import Facts, join_facts
-from bertune.tasks.metrics.outcomes import ClassSets, Outcomes
+from bertune.tasks.metrics.scorer import Scorer
+from bertune.tasks.reader import Reader
 
-_DROPPED = np.empty(0, int)
-CHUNK_RECORDS, CHUNK_PROBABILITIES = 4096, 4_000_000  # the most that are turned into facts at once
-GUESSED_SPANS = 0.1  # an F1 that spans picked at random can reach
+_EMPTY = np.empty(0, int)
 
 
-class Example(NamedTuple):
-    """A row, or one window of it."""
+class TokenTable(Protocol):
+    """The tokens of every row of a split, with one `Tokens` for each of a row's texts."""
+
+    lengths: np.ndarray  # [rows, texts]
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, row: int, /) -> list[Tokens]: ...
+
+
+class Example[Label](NamedTuple):
+    """A tokenised row, or one window of a long row."""
 
     tokens: list[Tokens]
-    start: int
-    label: Any  # None when predicting
+    start: int  # the window's first token in the row's last text
+    label: Label | None  # None when predicting
     framing: Framing
-    seed: tuple[int, ...]  # for whatever is drawn at random
-    others: Any  # the tokens of every row beside it, by index
+    seed: tuple[int, ...]  # for tasks that draw at random, as masking does
+    all_rows: TokenTable
+
+    def as_sequence(self, to_target: Callable[[Label], np.ndarray]) -> Encoded:
+        """The text or pair as one sequence with one output. `to_target` turns the label into what the loss takes."""
+        sequence = self.framing.frame([tokens.ids for tokens in self.tokens], self.start)
+        return sequence if self.label is None else sequence._replace(targets=to_target(self.label)[None])
 
 
 class Piece(NamedTuple):
-    """One of a row's sequences, and what the head made of it."""
+    """One of a row's sequences, and the head's outputs for it."""
 
     sequence: Encoded
     outputs: np.ndarray  # [outputs, columns]
 
 
-class Metric(NamedTuple):
-    title: str
-    sign: int = 1  # 1 if higher is better, -1 if lower is, and 0 if it cannot pick a model
-    macro: bool = False  # whether it is a mean over classes
+def mean_over_windows(pieces: Sequence[Piece]) -> np.ndarray:
+    """The mean output of a row's sequences, weighted by their numbers of tokens."""
+    if len(pieces) == 1:
+        return pieces[0].outputs[0]
+    return np.average([piece.outputs[0] for piece in pieces], 0, [len(piece.sequence.kept) for piece in pieces])
 
 
 @dataclass(frozen=True)
-class Task(ABC):
-    """An instance holds what was learnt from the training rows. Its fields are stored with the model."""
+class Task[Label](ABC):
+    """A new task sets `NAME` and `SCORER` and writes the six abstract methods. Everything else has a default.
+
+    An instance holds what was learnt from the training rows, such as the classes. Its fields are saved with the model.
+    """
 
     labels: list[str] = field(default_factory=list)
-
-    NAME: ClassVar[str]
-    METRICS: ClassVar[dict[str, Metric]]
-    HEADLINES: ClassVar[tuple[str, ...]]  # the metrics that get intervals
-    HEADLINE_FACTS: ClassVar[int | None] = None  # how many of the `facts` they read, if not all
-    FIELDS: ClassVar[tuple[str, ...]] = ("text", "text_pair")  # what records call a row's texts
-    IDENTITY: ClassVar[slice] = slice(None)  # rows that share these texts stay on one side of a hold-out
-    HAS_CHOICES: ClassVar[bool] = False
-    PER_TOKEN: ClassVar[bool] = False  # the network gives outputs for tokens, and not one for a sequence
-    USES_SPANS: ClassVar[bool] = False  # answers point into the text, which must then stay as it is
-    SELF_SUPERVISED: ClassVar[bool] = False
-    PIPELINE: ClassVar[str | None] = "text-classification"  # transformers' name for the task, if it has one
-    VIEWS: ClassVar[tuple[str, ...]] = ()  # for the report, of: confusion, classes, calibration, scatter
-    GRADE: ClassVar[str]  # what the mean of `grade` is called
-
-    reader: ClassVar[Any]
     training_data: TrainingData | None = field(default=None, kw_only=True, compare=False, repr=False)
 
-    def __init_subclass__(cls) -> None:
-        cls.reader = cls
+    NAME: ClassVar[str]
+    SCORER: ClassVar[type[Scorer]]
+    reader: ClassVar[Reader] = Reader()
+    FIELDS: ClassVar[tuple[str, ...]] = ("text", "text_pair")  # the keys of a row's texts in a record
+    PIPELINE: ClassVar[str | None] = "text-classification"  # transformers' pipeline for the task, if it has one
+    EXAMPLE_TEXT: ClassVar[str] = "Your text here."  # for the model card
+    PER_TOKEN: ClassVar[bool] = False  # the head gives outputs for tokens, instead of one for each sequence
+    USES_SPANS: ClassVar[bool] = False  # answers are character offsets, so texts are neither cleaned nor truncated
+    NEEDS_LABELS: ClassVar[bool] = True
+    TYPED_SPECIALS: ClassVar[bool] = False  # a "[MASK]" typed into a text is the special token, and not plain text
+    VALIDATE_BEFORE_TRAINING: ClassVar[bool] = False  # for a task that a pretrained model can do already
+    SELF_SUPERVISED: ClassVar[bool] = False
 
-    @property
-    def scorer(self) -> Self:
-        return self
+    @classmethod
+    @abstractmethod
+    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
+        """Create the task from the training rows."""
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """The subclass's own fields, as `bertune.json` stores them."""
-        shared = {"labels", "training_data"}
-        return {one.name: getattr(self, one.name) for one in fields(self) if one.name not in shared}
+    @abstractmethod
+    def labels_of(self, rows: Rows) -> list[Label]:
+        """Check the usable rows' labels, and convert them to the form that predictions have."""
 
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data for a checkpoint, which `task_from_dict` turns back into the task."""
-        return json.loads(json.dumps({"name": self.NAME, **asdict(self)}))  # JSON turns NumPy's strings into Python's
+    @abstractmethod
+    def head_spec(self) -> HeadSpec:
+        """The head, and so the loss, that the network needs."""
+
+    @abstractmethod
+    def encode(self, example: Example[Label]) -> list[Encoded]:
+        """The network's input sequences for an example, with targets if it has a label."""
+
+    @abstractmethod
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+        """A row's prediction, from the head's outputs for all of its sequences."""
+
+    @abstractmethod
+    def example_output(self) -> Record:
+        """An answer with every key filled in, from which typed output files take their schema."""
 
     @cached_property
     def label_index(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self.labels)}
 
-    # Reading
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.SCORER(self.label_index)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The subclass's own fields, as `bertune.json` stores them."""
+        return {own.name: getattr(self, own.name) for own in fields(self)[len(fields(Task)) :]}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for a checkpoint, which `task_from_dict` turns back into the task."""
+        return json.loads(json.dumps({"name": self.NAME, **asdict(self)}))  # JSON turns NumPy's strings into Python's
+
+    def default_monitor(self, config: Config) -> str:
+        return self.scorer.default_monitor(own_data=config.data.name == "file")
+
+    # Checking settings and labels
 
     @classmethod
     def check_head(cls, head: HeadConfig) -> None:
-        """Refuse settings that mean nothing for this task."""
+        """Refuse settings of the head that do not apply to this task."""
         if head.name != "softmax" or head._target_ or head.class_weights or head.pooling != "pooler":
             raise UserError(f"task={cls.NAME} brings its own head. Of the head's settings it takes head.dropout alone.")
 
-    def default_monitor(self, config: Config) -> str:
-        return self.HEADLINES[0]
-
-    @classmethod
-    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        return choose_columns(table, options, need)
-
-    @classmethod
-    def texts(cls, table: Table, columns: Columns) -> pa.Table:
-        """The columns of texts alone, for predicting."""
-        return text_columns(table, columns)
-
-    @classmethod
-    def read_label(cls, cell: Any) -> Any:
-        """None if the cell is blank. Spans are left as they are, for `labels_of` to read beside their text."""
-        return (cell if cls.USES_SPANS else tidy(cell)) if tidy(cell) else None
-
-    @classmethod
-    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
-        if options.choices and not cls.HAS_CHOICES:
-            raise UserError("Columns of candidates need task=choice.")
-        return Rows.of(table, cls.columns(table, options, need), cls.read_label, cls.IDENTITY)
-
-    @classmethod
-    @abstractmethod
-    def fit(cls, rows: Rows, options: TaskOptions) -> Self:
-        """The task for these training rows."""
-
-    @abstractmethod
-    def labels_of(self, rows: Rows) -> list[Any]:
-        """The usable rows' labels, checked, in the form that predictions take."""
-
     @classmethod
     def count_labels(cls, rows: Rows) -> dict[str, int]:
-        """Check the labels as training would, and count each class if they have classes."""
+        """Check the labels as training would, and count each class. Empty for a task without classes."""
         task = cls.fit(rows, TaskOptions())
-        labels = task.labels_of(rows)
-        sets = (task.class_sets({"label": one, "prediction": one})[0] for one in labels if "classes" in cls.VIEWS)
-        return dict(sorted(Counter(member[0] for members in sets for member in members).items()))
+        outcomes = task.scorer.count_outcomes({"label": label, "prediction": label} for label in task.labels_of(rows))
+        return dict(sorted(outcomes.true.items()))
 
     def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
-        """What the user should know about how the labels were read. `declared` is whether they named the classes."""
+        """Notes for the user on how the labels were read. `declared` is whether they gave `data.labels`."""
         return []
-
-    def strata(self, labels: Any) -> np.ndarray:
-        """A group for each row. Hold-outs and subsets keep the groups in proportion."""
-        return np.zeros(len(labels), int)
 
     def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
-        """Refuse training rows that nothing can be learnt from. Returns notes on doubtful ones."""
+        """Refuse training labels that nothing can be learnt from, and return notes on suspicious ones."""
         return []
 
-    # From rows to sequences
+    def strata(self, labels: Iterable[Label]) -> np.ndarray:
+        """A group for each row. Hold-outs and subsets keep the groups in proportion."""
+        return np.array([0 for _ in labels], int)
 
-    @abstractmethod
-    def head_spec(self) -> HeadSpec: ...
-
-    def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
-        return Framing(encoder, max_length, "windows" if self.USES_SPANS else encoder.settings.truncation)
+    # Tokenising, and cutting long rows
 
     def tokenize(self, encoder: TextEncoder, texts: Sequence[Text], labelled: bool) -> list[list[Tokens]]:
         return encoder.tokenize(texts, self.USES_SPANS)
+
+    def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
+        return Framing(encoder, max_length, "windows" if self.USES_SPANS else encoder.settings.truncation)
 
     def windows(self, framing: Framing, lengths: np.ndarray) -> Windows:
         return framing.windows(lengths)
@@ -177,114 +173,46 @@ class Task(ABC):
         """How many terms each example adds to the loss, which is their mean over an optimiser step."""
         return np.ones(len(windows.rows), int)
 
-    def encode(self, example: Example) -> list[Encoded]:
-        sequence = example.framing.frame([tokens.ids for tokens in example.tokens], example.start)
-        return [sequence if example.label is None else sequence._replace(targets=self.target(example.label)[None])]
-
-    def target(self, label: Any) -> np.ndarray:
-        """A label as the head's loss takes it."""
-        raise NotImplementedError
-
-    # From outputs to answers
+    # Predicting, calibrating and explaining
 
     def condense(self, piece: Piece) -> Piece:
-        """Drop what `answer` has no use for, where keeping it for a whole split would be too much."""
-        sequence = piece.sequence._replace(ids=_DROPPED, segments=_DROPPED, targets=None)
-        return Piece(sequence, piece.outputs.copy())  # a copy lets the batch's memory be used again
-
-    @abstractmethod
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record: ...
-
-    @abstractmethod
-    def example_output(self) -> Record:
-        """An answer with every part filled in, from which a typed file takes its schema."""
+        """Drop what `answer` does not need, so that the outputs of a whole split fit in memory."""
+        sequence = piece.sequence._replace(ids=_EMPTY, segments=_EMPTY, targets=None)
+        return Piece(sequence, piece.outputs.copy())  # a view would keep the whole batch's memory in use
 
     def margin(self, answer: Record) -> float:
-        """How far, in logits, the answer is from being another one."""
+        """How far the logits would have to move for the prediction to change."""
         return np.inf
 
-    def focus(self, answer: Record) -> np.ndarray | None:
-        """The mix of the head's outputs that an explanation should account for. None if there is none to give."""
+    def confidence(self, answer: Record) -> float | None:
         return None
 
     def temperature(self, records: Sequence[Record]) -> float:
-        """What the logits should be divided by for the model to be as sure as it is right."""
+        """The divisor of the logits that calibrates the probabilities on these labelled records."""
         return 1.0
 
     def rescaled(self, record: Record, temperature: float) -> Record:
-        """The record as the model gives it once its logits are divided by the temperature."""
+        """The record as it would be with the logits divided by the temperature."""
         return record
 
+    def focus(self, answer: Record) -> np.ndarray | None:
+        """A weight for each of the head's outputs, whose weighted sum is what gets explained. None if nothing is."""
+        return None
+
+    # Texts and labels in records
+
     def fields(self, text: Text) -> Record:
+        """A row's texts under the keys that records use."""
         return dict(zip(self.FIELDS, text, strict=False))
 
     def text_of(self, record: Record) -> Text:
         """The inverse of `fields`."""
         return tuple(record[name] for name in self.FIELDS if name in record)
 
-    def text_from(self, given: Any) -> Text:
+    def text_from(self, given: str | Text | list[str]) -> Text:
         """A row's texts, from what a Python caller passed for it."""
         return tuple(given) if isinstance(given, tuple | list) else (given,)
 
-    # Scores
-
-    @abstractmethod
-    def facts(self, records: Sequence[Record]) -> Facts:
-        """Arrays with an entry for each record, from which `measures` compute. Keep the entries small."""
-
-    @abstractmethod
-    def measures(self) -> dict[str, Callable[..., Any]]:
-        """Each metric as a function of the facts. It gives NaN where it is undefined."""
-
-    def gather_facts(self, records: Iterable[Record]) -> Facts:
-        size = max(1, min(CHUNK_RECORDS, CHUNK_PROBABILITIES // max(len(self.labels), 1)))
-        return join_facts(map(self.facts, batched(records, size)))
-
-    def score_facts(self, facts: Facts) -> dict[str, float]:
-        scores = {name: float(measure(*facts)) for name, measure in self.measures().items()}
-        return {name: round(value, 6) for name, value in scores.items() if not np.isnan(value)}
-
-    def score(self, records: Iterable[Record]) -> dict[str, float]:
-        return self.score_facts(self.gather_facts(records))
-
-    def count_outcomes(self, records: Iterable[Record], outcomes: Outcomes | None = None) -> Outcomes:
-        """Count the records' labels and predictions, on top of `outcomes` if that is given."""
-        outcomes = outcomes or Outcomes()
-        for record in records:
-            outcomes.add(record["label"], record.get("prediction"), self.class_sets(record))
-        return outcomes
-
-    def exact_intervals(self, scores: Mapping[str, float], rows: int) -> dict[str, tuple[float, float]]:
-        """95% intervals that a formula gives better than a bootstrap does."""
-        return {}
-
-    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
-        """If guessing could score as well, the comparison that shows it. This default is for tasks of spans."""
-        if self.USES_SPANS and scores["f1"] < GUESSED_SPANS:
-            return f"its F1 is {scores['f1']:.3f}, and spans picked at random can reach {GUESSED_SPANS}"
-        return None
-
-    # For people
-
-    @abstractmethod
-    def grade(self, record: Record) -> float:
-        """How well one row was answered."""
-
-    @abstractmethod
-    def error_severity(self, record: Record) -> float:
-        """0 for a right answer, and the higher the more confidently or badly wrong it is."""
-
-    def worst(self, records: Sequence[Record]) -> list[Record]:
-        """The mistakes, the worst first."""
-        return sorted(filter(self.error_severity, records), key=self.error_severity, reverse=True)
-
-    def class_sets(self, record: Record) -> ClassSets:
-        """What is true of a row and what was predicted, as tuples that begin with a class, if the task has classes."""
-        return set(), set()
-
-    def show(self, value: Any) -> str:
-        """A label or a prediction, in a few words."""
+    def show(self, value: Label) -> str:
+        """A label or a prediction as a short text for people."""
         return str(value)
-
-    def confidence(self, answer: Record) -> float | None:
-        return None

@@ -10,12 +10,12 @@ from bertune.config.schema import Config, DataConfig
 from bertune.data.files import Columns, Need, Table
 from bertune.data.files.flags import FLAG_COLUMNS
 from bertune.data.files.heuristics import LABEL_NAMES, fold, name_rank
-from bertune.data.labels import label_key, tidy
+from bertune.data.labels import tidy
 from bertune.data.rows import Rows, like_training, objects
-from bertune.data.sources import SPLITS, find_source, load_tables
+from bertune.data.sources import SPLITS, find_source
 from bertune.data.splits import Split, hold_out, subset
 from bertune.errors import UserError
-from bertune.tasks import TASK_TYPES, Classification, Task
+from bertune.tasks import TASK_TYPES, Task
 from bertune.tasks.notes import table_notes, training_notes
 
 EVAL_SUBSET_SEED = 0  # runs with different seeds are scored on the same rows
@@ -48,13 +48,8 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
     A task that is given by name is fitted to the training rows. One that is already fitted is used as it is.
     """
     kind = TASK_TYPES[task] if isinstance(task, str) else type(task)
-    given = {name: table for name, table in (tables or {}).items() if name != "test" or not kind.SELF_SUPERVISED}
-    extra = {"given": given} if given else {}
-    # Pretraining must leave the splits that a later fine-tuning is scored on unread.
-    if kind.SELF_SUPERVISED:
-        tables = load_tables(replace(data, test=None), ["train"], **extra)
-    else:
-        tables = load_tables(data, **extra)
+    given = tables or {}
+    tables = kind.reader.tables(data, given)
     train = kind.reader.read(tables.pop("train"), data, "required")
     if isinstance(task, str):
         task = kind.fit(train, data)
@@ -76,35 +71,28 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
             notes.append("The test split has no labels, so it gets predictions but no scores.")
         elif part.columns != train.columns:
             notes.append(part.column_note())
-    if kind.SELF_SUPERVISED:
-        splits["train"], notes = _without_later_validation(splits["train"], train.table, data, notes)
+    splits["train"], filter_notes = kind.reader.filter_training(splits["train"], train.table, data)
     if "validation" not in splits:
         splits["train"], splits["validation"] = _hold_out(splits["train"], task, data.validation_size)
     splits = {name: _limit(splits[name], name, task, data, seed) for name in SPLITS if name in splits}
     kept = splits["train"]
     assert kept.labels is not None
     task.check_training(kept.labels, kept.numbers, train.table.origin)  # a subset may have lost all classes but one
-    notes = list(dict.fromkeys(notes + _overlap_notes(splits)))  # one file may serve as several splits
-    return Corpus(
-        train.table.origin if "train" in given else find_source(data),
-        train.table.form,
-        train.columns,
-        task,
-        splits,
-        notes,
-    )
+    notes = list(dict.fromkeys(notes + filter_notes + _overlap_notes(splits)))  # one file may serve as several splits
+    source = train.table.origin if "train" in given else find_source(data)
+    return Corpus(source, train.table.form, train.columns, task, splits, notes)
 
 
 def _test_label(table: Table, train: Rows) -> Need:
-    """Where a test table lacks training's label, only a new column with a label's name may stand in for it."""
-    own, trained = ({fold(name) for name in one.cells.column_names} for one in (table, train.table))
+    """Whether to look for labels in a test table. It must have training's label column, or a new one named like it."""
+    own, trained = ({fold(name) for name in part.cells.column_names} for part in (table, train.table))
     labels = train.table.classes.get(FLAG_COLUMNS) or [str(train.columns.label)]
     labelled = own & set(map(fold, labels)) or any(name_rank(name, LABEL_NAMES) for name in own - trained)
     return "optional" if labelled or not (table.headed and train.table.headed) else "ignored"
 
 
 def _is_unlabelled(rows: Rows, task: Task) -> bool:
-    """Benchmarks hide their test labels behind -1, which in other files is a class."""
+    """Benchmarks write -1 for their secret test labels, so that counts as blank unless it is a class."""
     hidden = ["", *{"-1"}.difference(task.labels)]
     return rows.labels is None or all(tidy(label) in hidden for label in rows.labels)
 
@@ -126,24 +114,6 @@ def _hold_out(split: Split, task: Task, share: float) -> tuple[Split, Split]:
             "Add rows, or check that data.text and data.label are the right columns."
         )
     return split.select(~held), split.select(held)
-
-
-def _without_later_validation(
-    split: Split, table: Table, data: DataConfig, notes: list[str]
-) -> tuple[Split, list[str]]:
-    """Where the table has labels, leave out the texts that fine-tuning on the same columns would hold out."""
-    try:
-        rows = Classification.reader.read(table, data, "optional")
-    except UserError as error:
-        raise UserError(f"{error} Pretraining needs it to leave out what fine-tuning will validate on.") from error
-    if rows.labels is None:
-        return split, notes
-    keys = rows.keys[rows.usable]
-    _, classes = np.unique(list(map(label_key, rows.usable_labels)), return_inverse=True)
-    held = hold_out(keys, classes, data.validation_size) | hold_out(keys, classes * 0, data.validation_size)
-    left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
-    note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."
-    return split.select(~left_out), [*notes, note]
 
 
 def _limit(split: Split, name: str, task: Task, data: DataConfig, seed: int) -> Split:

@@ -1,16 +1,15 @@
 """BERT's two pretraining objectives, as changes to a sequence (Devlin et al. 2019)."""
 
 import re
-from typing import Any
 
 import numpy as np
 
 from bertune.data.encoding import TextEncoder
 from bertune.errors import UserError
 
-CHOSEN = 0.15
+CHOSEN = 0.15  # the share of the tokens that the model must predict
 MASKED, RANDOM = 0.8, 0.1  # of those chosen; the others stay as they are
-MOST_DROPPED = 12  # tokens, from the end of a second text
+MAX_DROPPED = 12  # tokens that are cut off the end of a pair's second text
 
 
 def mask_token(encoder: TextEncoder) -> str:
@@ -20,19 +19,19 @@ def mask_token(encoder: TextEncoder) -> str:
     raise UserError("This model's tokenizer has no mask token, which task=pretrain needs.")
 
 
-def chosen_count(tokens: Any) -> Any:
-    """Of a sequence's own tokens. Works on arrays too."""
+def chosen_count(tokens: int | np.ndarray) -> np.ndarray:
+    """How many tokens the model must predict, in sequences with this many ordinary tokens."""
     return np.minimum(np.maximum(np.rint(CHOSEN * tokens), 1), tokens).astype(int)
 
 
 def corrupt(
     ids: np.ndarray, places: np.ndarray, count: int, encoder: TextEncoder, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose `count` of `places`. Returns the changed ids, and the places chosen."""
+    """Mask or replace the tokens at `count` of the `places`. Returns the changed ids, and the places chosen."""
     picks = np.sort(rng.choice(places, min(count, len(places)), replace=False))
-    fate, ids = rng.random(len(picks)), ids.copy()
-    ids[picks[fate < MASKED]] = encoder.specials[mask_token(encoder)]
-    swapped = picks[fate >= 1 - RANDOM]
+    draws, ids = rng.random(len(picks)), ids.copy()
+    ids[picks[draws < MASKED]] = encoder.specials[mask_token(encoder)]
+    swapped = picks[draws >= 1 - RANDOM]
     ids[swapped] = rng.choice(encoder.ordinary_ids, len(swapped))
     return ids, picks
 
@@ -53,9 +52,9 @@ def sentence_pair(
     cut = rng.choice(cuts) if len(cuts) else rng.integers(1, max(len(ids), 2))
     if not (length := min(len(ids) - cut, len(other))) > 0:
         return ids[:cut], ids[cut:], True
-    # Both kinds begin alike, are as long, and break off in mid-sentence, so that only their sense tells them apart.
+    # True and false second texts start alike, are equally long and end in mid-sentence, so only their meaning differs.
     starts = np.concatenate([sentence_starts(other), [0]]) if len(cuts) else np.arange(len(other))
     start = rng.choice(starts[starts + length <= len(other)])
-    length = max(1, length - rng.integers(1, 2 + min(length // 3, MOST_DROPPED)))
+    length = max(1, length - rng.integers(1, 2 + min(length // 3, MAX_DROPPED)))
     follows = bool(rng.random() < 0.5)
     return ids[:cut], (ids[cut:] if follows else other[start:])[:length], follows

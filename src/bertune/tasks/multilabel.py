@@ -1,39 +1,32 @@
 """Any number of labels for each text or pair."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from bertune.config.schema import FileOptions, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
+from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
-from bertune.data.files import Column, Columns, Need, Table, choose_columns
+from bertune.data.files import Column, Need, Table
 from bertune.data.files.flags import FLAG_COLUMNS, find_flags, read_flags, unlabelled_rows, unused_column_notes
 from bertune.data.files.heuristics import LABEL_NAMES, name_rank
 from bertune.data.labels import class_names, class_notes, label_key, namer, tidy
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.errors import UserError
-from bertune.tasks.base import Metric, Piece, Task
-from bertune.tasks.label_sets import RARE_SEPARATORS, SEPARATORS, find_separators, separator_notes, split_cell
-from bertune.tasks.maths import beats_chance, f1, log, logit, pooled
-from bertune.tasks.metrics.inputs import Facts, IndexSets
-from bertune.tasks.metrics.outcomes import Outcomes
-from bertune.tasks.probabilities import Probabilities, as_array
-
-
-def _label_rank(column: Column) -> tuple[int, int] | None:
-    """Sets of labels repeat less than single ones, so a list or a usual name is enough."""
-    named = name_rank(column.name, LABEL_NAMES[:2])
-    return (named, 3) if column.is_list or named else column.label_rank()
+from bertune.tasks.base import Example, Piece, Task, mean_over_windows
+from bertune.tasks.labels.label_sets import RARE_SEPARATORS, SEPARATORS, find_separators, separator_notes, split_cell
+from bertune.tasks.metrics.multilabel import MultilabelScorer
+from bertune.tasks.probabilities import Probabilities, as_array, multi_hot, safe_log
+from bertune.tasks.reader import ColumnRank, Reader
 
 
 def _blank_notes(rows: Rows) -> list[str]:
-    """A few blank cells are to be expected. Many, or a run of them at the end, may be rows that await their labels."""
+    """A few blank cells are normal. Many, or several at the end, may be rows that nobody has labelled yet."""
     blank = np.array([cell == "" for cell in rows.usable_labels])
     if blank.mean() <= 1 / 4 and not blank[-8:].all():
         return []
@@ -44,33 +37,18 @@ def _blank_notes(rows: Rows) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class Multilabel(Task):
-    separator: str | None = None  # the characters that separated labels in the training file
-    shares: list[float] = field(default_factory=list)  # of the training rows that have each label
+class MultilabelReader(Reader):
+    def label_rank(self, column: Column) -> ColumnRank:
+        """Sets of labels seldom repeat, so a column qualifies just by holding lists or having a label's name."""
+        named = name_rank(column.name, LABEL_NAMES[:2])
+        return (named, 3) if column.is_list or named else column.label_rank()
 
-    NAME = "multilabel"
-    METRICS: ClassVar = {
-        "micro_f1": Metric("micro f1"),
-        "macro_f1": Metric("macro f1", macro=True),
-        "accuracy": Metric("exactly right"),
-        "loss": Metric("loss", -1),
-    }
-    HEADLINES = ("micro_f1", "macro_f1")
-    VIEWS = ("classes",)
-    GRADE = "share exactly right"
-
-    @classmethod
-    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        return choose_columns(table, options, need, label_rank=_label_rank)
-
-    @classmethod
-    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
-        """Labels in columns of flags are left for `labels_of`, which knows which of them count."""
-        trained_so = options.label == FLAG_COLUMNS
-        options = replace(options, label=None) if trained_so else options
+    def read(self, table: Table, options: FileOptions, need: Need) -> Rows:
+        """A table may have a yes/no column (a flag) for each label. `labels_of` reads those, as it knows the labels."""
+        flags_in_training = options.label == FLAG_COLUMNS
+        options = replace(options, label=None) if flags_in_training else options
         flags = find_flags(table) if options.label is None and need != "ignored" else []
-        if len(flags) < (1 if trained_so else 2):
+        if len(flags) < (1 if flags_in_training else 2):
             return super().read(table, options, need)
         rows = super().read(replace(table, classes={FLAG_COLUMNS: flags}), options, "ignored")
         labels = objects(None if unlabelled else [] for unlabelled in unlabelled_rows(table, flags))
@@ -79,12 +57,21 @@ class Multilabel(Task):
             rows = rows.without_non_labels(table.cells[name].to_pylist())
         return rows
 
-    @classmethod
-    def read_label(cls, cell: Any) -> Any:
+    def read_label(self, cell: object) -> list | str:
         """A blank cell is a row that has none of the labels."""
         if isinstance(cell, list | tuple | set | np.ndarray):
             return list(cell)
         return "\n".join(str(cell).strip().splitlines()) if tidy(cell) else ""
+
+
+@dataclass(frozen=True)
+class Multilabel(Task[list[str]]):
+    separator: str | None = None  # the characters that separated labels in the training file
+    shares: list[float] = field(default_factory=list)  # for each label, the share of the training rows that have it
+
+    NAME = "multilabel"
+    SCORER = MultilabelScorer
+    reader = MultilabelReader()
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
@@ -103,7 +90,7 @@ class Multilabel(Task):
         return cls(labels, separators or None, [round(counts[label] / len(rows.usable), 6) for label in labels])
 
     def _split_cells(self, rows: Rows) -> list[list[str]]:
-        """Each row's labels as it spells them. The classes are known by now, so any usual separator will do."""
+        """Each row's labels, as written. Known labels are never split, so any usual separator is safe to use."""
         separators, known = SEPARATORS + (self.separator or ""), set(map(label_key, self.labels))
         return rows.convert_labels(lambda cell: split_cell(cell, separators, known))
 
@@ -131,13 +118,11 @@ class Multilabel(Task):
     def head_spec(self) -> HeadSpec:
         return HeadSpec("SequenceClassification", "multilabel", len(self.labels), {"shares": self.shares})
 
-    def target(self, label: list[str]) -> np.ndarray:
-        target = np.zeros(len(self.labels), np.float32)
-        target[[self.label_index[name] for name in label]] = 1
-        return target
+    def encode(self, example: Example[list[str]]) -> list[Encoded]:
+        return [example.as_sequence(lambda label: multi_hot(label, self.label_index))]
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
-        probabilities = pooled(pieces)
+        probabilities = mean_over_windows(pieces)
         prediction = [self.labels[place] for place in np.flatnonzero(probabilities > 0.5)]
         return {"prediction": prediction, "probabilities": Probabilities(self.label_index, probabilities)}
 
@@ -145,52 +130,13 @@ class Multilabel(Task):
         return {"prediction": self.labels, "probabilities": dict.fromkeys(self.labels, 1.0)}
 
     def margin(self, answer: Record) -> float:
-        return np.abs(logit(as_array(answer["probabilities"], self.label_index).astype(float))).min()
+        probabilities = as_array(answer["probabilities"], self.label_index).astype(float)
+        return np.abs(safe_log(probabilities) - safe_log(1 - probabilities)).min()
 
     def focus(self, answer: Record) -> np.ndarray:
-        """The predicted labels' logits, or else the likeliest's."""
+        """The sum of the predicted labels' logits, or the likeliest label's logit if none is predicted."""
         probabilities = answer["probabilities"]
-        return self.target(answer["prediction"] or [max(probabilities, key=probabilities.get)])
-
-    def facts(self, records: Sequence[Record]) -> Facts:
-        """Each row's rightly found, found and true labels, and its loss."""
-        probabilities = np.array([as_array(record["probabilities"], self.label_index) for record in records], float)
-        found, true = probabilities > 0.5, np.array([self.target(record["label"]) for record in records], bool)
-        losses = -log(np.where(true, probabilities, 1 - probabilities)).mean(1)
-        return *map(IndexSets.of, (found & true, found, true)), losses
-
-    def measures(self) -> dict[str, Callable[..., Any]]:
-        return {
-            "micro_f1": lambda *facts: f1(*(len(sets.members) for sets in facts[:3])),
-            "macro_f1": lambda *facts: f1(*(sets.counts(len(self.labels)) for sets in facts[:3])).mean(),
-            "accuracy": lambda right, found, true, _: (
-                (right.sizes == found.sizes) & (right.sizes == true.sizes)
-            ).mean(),
-            "loss": lambda *facts: facts[3].mean(),
-        }
-
-    def at_chance(self, scores: Mapping[str, float], outcomes: Outcomes) -> str | None:
-        """Against the same answers in a random order, where each label's hits are hypergeometric."""
-        counts = [(outcomes.true[name], outcomes.predicted[name]) for name in self.labels]
-        true, found = np.array(counts).T / outcomes.rows
-        scale = 2 / (true.sum() + found.sum())  # from hits per row to micro F1
-        shuffled, variance = (
-            scale * true @ found,
-            scale**2 * (true * (1 - true)) @ (found * (1 - found)) / outcomes.rows,
-        )
-        if beats_chance(scores["micro_f1"], shuffled, variance):
-            return None
-        return f"its micro F1 is {scores['micro_f1']:.3f}, and guessing scores {shuffled:.3f}, give or take luck"
-
-    def grade(self, record: Record) -> float:
-        return float(record["prediction"] == record["label"])
-
-    def error_severity(self, record: Record) -> float:
-        wrong = set(record["prediction"]) ^ set(record["label"])
-        return sum(abs(record["probabilities"][name] - (name in record["label"])) for name in wrong)
-
-    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
-        return set(zip(record["label"])), set(zip(record["prediction"]))
+        return multi_hot(answer["prediction"] or [max(probabilities, key=probabilities.get)], self.label_index)
 
     def show(self, value: list[str]) -> str:
         return ", ".join(value) or "no label"

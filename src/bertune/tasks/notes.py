@@ -14,6 +14,6 @@ def table_notes(rows: Rows, task: Task | None, declared: bool = False) -> list[s
 
 
 def training_notes(rows: Rows, task: Task, declared: bool = False) -> list[str]:
-    """The `table_notes`, and doubts about learning from these rows. Rows that teach nothing are refused."""
-    doubts = task.check_training(objects(task.labels_of(rows)), rows.usable_numbers, rows.table.origin)
-    return table_notes(rows, task, declared) + doubts
+    """The `table_notes`, plus warnings about training on these rows. Raises if nothing can be learnt from them."""
+    warnings = task.check_training(objects(task.labels_of(rows)), rows.usable_numbers, rows.table.origin)
+    return table_notes(rows, task, declared) + warnings

@@ -1,49 +1,74 @@
-"""BERT's own pretraining on plain text. The model that comes of it fills in [MASK]."""
+"""BERT's own pretraining on plain text. The resulting model fills in [MASK]."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
-from bertune.config.schema import FileOptions, TaskOptions
+from bertune.config.schema import DataConfig, FileOptions, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
 from bertune.data.encoding import NO_SPANS, Text, TextEncoder, Tokens
-from bertune.data.files import Columns, Need, Table, choose_columns
+from bertune.data.files import Columns, Need, Table
 from bertune.data.framing import Framing, Windows
+from bertune.data.labels import label_key
 from bertune.data.rows import Rows
-from bertune.tasks.base import Example, Metric, Piece, Task
+from bertune.data.sources import load_tables
+from bertune.data.splits import Split, hold_out
+from bertune.errors import UserError
+from bertune.tasks.base import Example, Piece, Task
 from bertune.tasks.masking import chosen_count, corrupt, mask_token, sentence_pair
+from bertune.tasks.metrics.pretrain import ROW_SUMS, PretrainingScorer
+from bertune.tasks.reader import Reader
 
 CANDIDATES = 5  # shown for each [MASK]
-_TALLIES = ("masked", "masked_right", "masked_loss", "pairs", "pairs_right")
+
+
+class PretrainingReader(Reader):
+    """Keeps pretraining away from every text that a later fine-tuning on the same source will be scored on."""
+
+    def tables(self, data: DataConfig, given: Mapping[str, Table]) -> dict[str, Table]:
+        given = {name: table for name, table in given.items() if name != "test"}
+        return load_tables(replace(data, test=None), ["train"], given)
+
+    def columns(self, table: Table, options: FileOptions, need: Need) -> Columns:
+        """Only the first text of a pair is used."""
+        return replace(super().columns(table, options, "ignored"), text_pair=None)
+
+    def filter_training(self, split: Split, table: Table, data: DataConfig) -> tuple[Split, list[str]]:
+        """If the table has labels, leave out the texts that fine-tuning on it would hold out, stratified or not."""
+        try:
+            rows = Reader().read(table, data, "optional")
+        except UserError as error:
+            raise UserError(f"{error} Pretraining needs it to leave out what fine-tuning will validate on.") from error
+        if rows.labels is None:
+            return split, []
+        keys = rows.keys[rows.usable]
+        _, classes = np.unique(list(map(label_key, rows.usable_labels)), return_inverse=True)
+        held = hold_out(keys, classes, data.validation_size)
+        held |= hold_out(keys, np.zeros_like(classes), data.validation_size)
+        left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
+        note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."
+        return split.select(~left_out), [note]
 
 
 @dataclass(frozen=True)
-class Pretraining(Task):
-    """A row's label is only a True that asks for masking. When scoring, the masks depend on the text alone."""
+class Pretraining(Task[bool]):
+    """Every row's label is True, which makes `encode` mask it. In validation a text always gets the same masks."""
 
     next_sentence: bool = False
 
     NAME = "pretrain"
-    METRICS: ClassVar = {
-        "loss": Metric("masked-token loss", -1),
-        "accuracy": Metric("masked-token accuracy"),
-        "next_sentence_accuracy": Metric("next-sentence accuracy", 0),
-    }
-    HEADLINES = ("loss", "accuracy")
+    SCORER = PretrainingScorer
+    reader = PretrainingReader()
     FIELDS = ("text",)
-    PER_TOKEN = SELF_SUPERVISED = True
     PIPELINE = "fill-mask"
-    GRADE = "masked-token accuracy"
-
-    @classmethod
-    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        """Of a pair, it learns from the first text."""
-        return replace(choose_columns(table, options, "ignored"), text_pair=None)
+    EXAMPLE_TEXT = "The film was [MASK]."
+    PER_TOKEN = TYPED_SPECIALS = VALIDATE_BEFORE_TRAINING = SELF_SUPERVISED = True
+    NEEDS_LABELS = False
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
@@ -56,8 +81,9 @@ class Pretraining(Task):
         return HeadSpec("MaskedLM", "masked", options={"next_sentence": self.next_sentence})
 
     def framing(self, encoder: TextEncoder, max_length: int) -> Framing:
-        second_text = (encoder.templates[2].specials - encoder.templates[1].specials) * self.next_sentence
-        return Framing(encoder, max_length - second_text, "windows", overlap=0)
+        if self.next_sentence:  # leave room for the special tokens that a second text brings
+            max_length -= encoder.templates[2].specials - encoder.templates[1].specials
+        return Framing(encoder, max_length, "windows", overlap=0)
 
     def tokenize(self, encoder: TextEncoder, texts: Sequence[Text], labelled: bool) -> list[list[Tokens]]:
         """In a text to be filled in, [MASK] is the model's mask token, however the model spells that."""
@@ -78,48 +104,51 @@ class Pretraining(Task):
     def loss_terms(self, windows: Windows) -> np.ndarray:
         return chosen_count(windows.kept)
 
-    def encode(self, example: Example) -> list[Encoded]:
+    def encode(self, example: Example[bool]) -> list[Encoded]:
         encoder = example.framing.encoder
         sequence = example.framing.frame([example.tokens[0].ids], example.start)
         if example.label is None:
             return [sequence._replace(picks=np.flatnonzero(sequence.ids == encoder.specials[mask_token(encoder)]))]
 
-        places, count, follows = sequence.places, chosen_count(len(sequence.kept)), True
+        places, count, follows = sequence.places, int(chosen_count(len(sequence.kept))), True
         rng = np.random.default_rng([*example.seed, zlib.crc32(sequence.ids.tobytes())])
         if self.next_sentence:
-            first, second, follows = sentence_pair(sequence.ids[places], self._other(example, rng), encoder, rng)
+            first, second, follows = sentence_pair(sequence.ids[places], self._other_text(example, rng), encoder, rng)
             ids, segments, lead = encoder.templates[2].fill([first, second])
-            places = np.append(places[: len(first)], lead + np.arange(len(second)))
+            places = np.concatenate([places[: len(first)], lead + np.arange(len(second))])
             sequence = Encoded(ids, segments)
         ids, picks = corrupt(sequence.ids, places, count, encoder, rng)
         targets = np.column_stack([sequence.ids[picks], np.full(len(picks), not follows)]).astype(np.int64)
         return [sequence._replace(ids=ids, picks=picks, targets=targets)]
 
     @staticmethod
-    def _other(example: Example, rng: np.random.Generator) -> np.ndarray:
-        """Another row's ids, long enough if a few tries find such. None of them if every row tried is this one."""
+    def _other_text(example: Example[bool], rng: np.random.Generator) -> np.ndarray:
+        """The ids of another row, for a false pair: of 8 random rows, one that is long enough, or else the longest."""
         own, enough = example.tokens[0].ids, min(len(example.tokens[0].ids), example.framing.max_length)
-        rows = (example.others[row][0].ids for row in rng.integers(len(example.others), size=8))
+        rows = (example.all_rows[row][0].ids for row in rng.integers(len(example.all_rows), size=8))
         others = (ids for ids in rows if not np.array_equal(ids, own))
         return max(others, key=lambda ids: min(len(ids), enough), default=own[:0])
 
     def condense(self, piece: Piece) -> Piece:
-        """To one row of tallies when scoring, and otherwise to each mask's likeliest ids and their probabilities."""
+        """Keep only the `ROW_SUMS` when scoring, and otherwise each mask's likeliest ids and their probabilities."""
         sequence, outputs = piece
         words = outputs[:, : -2 if self.next_sentence else None]
         if sequence.targets is None:
             best = np.argsort(-words, 1)[:, :CANDIDATES]
             return Piece(sequence, np.stack([best, np.exp(np.take_along_axis(words, best, 1))], -1))
-        true, apart = sequence.targets.T
-        pair = (outputs[:1, -2:].argmax(1) == apart[:1])[: self.next_sentence]
+        true, not_next = sequence.targets.T
+        pair = outputs[:1, -2:].argmax(1) == not_next[:1] if self.next_sentence else np.empty(0)
         loss = -words[np.arange(len(true)), true].sum()
         return Piece(sequence, np.array([len(true), (words.argmax(1) == true).sum(), loss, len(pair), pair.sum()]))
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
         if pieces[0].sequence.targets is not None:
-            return dict(zip(_TALLIES, np.sum([piece.outputs for piece in pieces], 0).tolist(), strict=True))
+            return dict(zip(ROW_SUMS, np.sum([piece.outputs for piece in pieces], 0).tolist(), strict=True))
         masks = [
-            [{"token": encoder.backend.decode([int(i)], False).strip(), "probability": float(p)} for i, p in candidates]
+            [
+                {"token": encoder.backend.decode([int(token)], False).strip(), "probability": float(probability)}
+                for token, probability in candidates
+            ]
             for piece in pieces
             for candidates in piece.outputs
         ]
@@ -129,24 +158,3 @@ class Pretraining(Task):
 
     def example_output(self) -> Record:
         return {"prediction": "", "masks": [[{"token": "", "probability": 1.0}]]}
-
-    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        return tuple(np.array([record[name] for record in records]) for name in _TALLIES)
-
-    def measures(self) -> dict[str, Callable[..., Any]]:
-        def ratio(above: str, below: str) -> Callable[..., Any]:
-            top, bottom = _TALLIES.index(above), _TALLIES.index(below)
-            return lambda *tallies: tallies[top].sum() / (tallies[bottom].sum() or np.nan)
-
-        return {
-            "loss": ratio("masked_loss", "masked"),
-            "accuracy": ratio("masked_right", "masked"),
-            "next_sentence_accuracy": ratio("pairs_right", "pairs"),
-        }
-
-    def grade(self, record: Record) -> float:
-        return record["masked_right"] / max(record["masked"], 1)
-
-    def error_severity(self, record: Record) -> float:
-        """No row has an answer of its own to be wrong about."""
-        return 0.0

@@ -1,6 +1,6 @@
-"""A row's probability for each class, held so that thousands of classes stay affordable."""
+"""A row's probability for each class, in a form that stays small with thousands of classes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -28,8 +28,25 @@ class Probabilities(Mapping[str, float]):
         return len(self.array)
 
 
+def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    exponentials = np.exp(logits - logits.max(axis, keepdims=True))
+    return exponentials / exponentials.sum(axis, keepdims=True)
+
+
+def safe_log(probabilities: np.ndarray) -> np.ndarray:
+    """A logarithm that is finite at 0."""
+    return np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
+
+
+def multi_hot(names: Iterable[str], index: Mapping[str, int]) -> np.ndarray:
+    """1 for each of the named classes, and 0 for the others."""
+    array = np.zeros(len(index), np.float32)
+    array[[index[name] for name in names]] = 1
+    return array
+
+
 def as_array(probabilities: Mapping[str, float], index: Mapping[str, int]) -> np.ndarray:
-    """In the order of the classes. Those that a stored record left out are NaN."""
+    """The probabilities in the order of the classes. Those that a stored record left out are NaN."""
     if isinstance(probabilities, Probabilities):
         return probabilities.array
     if len(probabilities) == len(index):
@@ -47,7 +64,7 @@ def as_plain(record: Record) -> Record:
 
 
 def as_stored(record: Record) -> Record:
-    """The record as a run stores it. Of many classes it keeps the likeliest, the predicted and the true ones."""
+    """The record as a run stores it. With many classes, only the likeliest, predicted and true ones are kept."""
     if len(probabilities := record.get("probabilities", ())) <= MANY_CLASSES:
         return as_plain(record)
     likeliest = np.argpartition(-probabilities.array, STORED_CLASSES)[:STORED_CLASSES]

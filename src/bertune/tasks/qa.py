@@ -1,11 +1,7 @@
 """The span of a context that answers a question."""
 
-import re
-import string
-from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,65 +10,51 @@ from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
-from bertune.data.files import Column, Columns, Need, Table, choose_columns
+from bertune.data.files import Column, Columns, Need, Table
 from bertune.data.files.heuristics import fold
 from bertune.data.rows import Rows, list_rows, objects
-from bertune.data.words import TokenWords, spaced_out
+from bertune.data.words import TokenWords
 from bertune.errors import UserError, counted
-from bertune.tasks.answers import has_moved, read_answers
-from bertune.tasks.base import Example, Metric, Piece, Task
-from bertune.tasks.maths import f1, softmax
+from bertune.tasks.base import Example, Piece, Task
+from bertune.tasks.labels.answers import has_moved, read_answers
+from bertune.tasks.metrics.spans import AnswerScorer, match  # noqa: F401
+from bertune.tasks.probabilities import softmax
+from bertune.tasks.reader import ColumnRank, SpanReader
 
 MAX_ANSWER_TOKENS = 30
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def _words(answer: str) -> list[str]:
-    """As SQuAD compares answers: without case, punctuation or articles. Chinese goes by character, as in MLQA."""
-    return spaced_out(re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION))).split()
+class QuestionReader(SpanReader):
+    IDENTITY = slice(1, None)  # the context
 
+    def label_rank(self, column: Column) -> ColumnRank:
+        return (0, 0) if fold(column.name) in ("answers", "answer", "answer_text", "label") else None
 
-def match(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
-    """Exact match and F1, each against the answer that suits it best. No answers means that "" is right."""
-    ours, pairs = _words(predicted), []
-    for true in map(_words, answers or [""]):
-        common = (Counter(ours) & Counter(true)).total()
-        pairs.append((float(ours == true), float(ours == true or f1(common, len(ours), len(true)))))
-    return max(exact for exact, _ in pairs), max(overlap for _, overlap in pairs)
-
-
-def _label_rank(column: Column) -> tuple[int, int] | None:
-    return (0, 0) if fold(column.name) in ("answers", "answer", "answer_text", "label") else None
-
-
-@dataclass(frozen=True)
-class QuestionAnswering(Task):
-    """A window's outputs are for its [CLS], which stands for "not here", and for its part of the context."""
-
-    may_abstain: bool = False  # whether some training questions had no answer
-
-    NAME = "qa"
-    METRICS: ClassVar = {"f1": Metric("f1"), "exact_match": Metric("exact match")}
-    HEADLINES = ("f1", "exact_match")
-    FIELDS = ("question", "context")
-    IDENTITY = slice(1, None)
-    PER_TOKEN = USES_SPANS = True
-    PIPELINE = None
-    GRADE = "F1"
-
-    @classmethod
-    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
+    def columns(self, table: Table, options: FileOptions, need: Need) -> Columns:
         options = replace(options, text=options.text or "question", text_pair=options.text_pair or "context")
-        return choose_columns(table, options, need, label_rank=_label_rank)
+        return super().columns(table, options, need)
 
-    @classmethod
-    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
+    def read(self, table: Table, options: FileOptions, need: Need) -> Rows:
         rows = super().read(table, options, need)
         if rows.labels is None or "answer_start" not in table.cells.column_names:
             return rows
         pairs = zip(rows.labels, table.cells["answer_start"].to_pylist(), strict=True)
-        joined = (one if isinstance(one, dict | None) else {"text": one, "answer_start": at} for one, at in pairs)
+        joined = (cell if isinstance(cell, dict | None) else {"text": cell, "answer_start": at} for cell, at in pairs)
         return replace(rows, labels=objects(joined))
+
+
+@dataclass(frozen=True)
+class QuestionAnswering(Task[list[Record]]):
+    """A window has start and end logits for [CLS], which means "no answer here", and for its tokens of the context."""
+
+    may_abstain: bool = False  # whether some training questions had no answer
+
+    NAME = "qa"
+    SCORER = AnswerScorer
+    reader = QuestionReader()
+    FIELDS = ("question", "context")
+    PER_TOKEN = USES_SPANS = True
+    PIPELINE = None
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
@@ -96,51 +78,37 @@ class QuestionAnswering(Task):
     def head_spec(self) -> HeadSpec:
         return HeadSpec("QuestionAnswering", "span")
 
-    def encode(self, example: Example) -> list[Encoded]:
+    def encode(self, example: Example[list[Record]]) -> list[Encoded]:
         question, context = example.tokens
         sequence = example.framing.frame([question.ids, context.ids], example.start)
         sequence = sequence._replace(picks=np.concatenate([[0], sequence.places]))
         if example.label is None:
             return [sequence]
-        winners = np.zeros(2, int)
+        positions = np.zeros(2, int)  # of the answer's start and end; [CLS] unless this window holds all of it
         for answer in example.label[:1]:
             first = context.spans[:, 1].searchsorted(answer["start"], "right")
             last = context.spans[:, 0].searchsorted(answer["start"] + len(answer["text"])) - 1
             if sequence.kept.start <= first <= last < sequence.kept.stop:
-                winners = 1 + np.array([first, last]) - example.start
-        return [sequence._replace(targets=(np.arange(sequence.outputs)[:, None] == winners).astype(np.float32))]
+                positions = 1 + np.array([first, last]) - example.start
+        return [sequence._replace(targets=(np.arange(sequence.outputs)[:, None] == positions).astype(np.float32))]
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
         words = TokenWords(text[1], tokens[1].spans)
         if not len(words):
             return self.example_output()
         logits, first, last, probability = max(map(_best_span, pieces))
-        if self.may_abstain and (doubt := min(pieces, key=lambda one: one.outputs[0].sum())).outputs[0].sum() > logits:
-            return self.example_output() | {"score": float(softmax(doubt.outputs, 0)[0].prod())}
+        if self.may_abstain:  # there is no answer if the [CLS] of every window outscores the best span
+            lowest = min(pieces, key=lambda piece: piece.outputs[0].sum())
+            if lowest.outputs[0].sum() > logits:
+                return self.example_output() | {"score": float(softmax(lowest.outputs, 0)[0].prod())}
         start, end = words.extent(words.word_ids[first], words.word_ids[last])  # an answer takes whole words
         return {"prediction": text[1][start:end], "start": start, "end": end, "score": probability}
 
     def example_output(self) -> Record:
         return {"prediction": "", "start": 0, "end": 0, "score": 0.0}
 
-    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        return tuple(np.array([self._match(record) for record in records]).T)
-
-    def measures(self) -> dict[str, Callable[..., Any]]:
-        return {"f1": lambda _, overlap: overlap.mean(), "exact_match": lambda exact, _: exact.mean()}
-
-    @staticmethod
-    def _match(record: Record) -> tuple[float, float]:
-        return match(record["prediction"], [answer["text"] for answer in record["label"]])
-
-    def grade(self, record: Record) -> float:
-        return self._match(record)[1]
-
-    def error_severity(self, record: Record) -> float:
-        return (1 - self.grade(record)) * record["score"]
-
     def show(self, value: str | list[Record]) -> str:
-        text = value if isinstance(value, str) else " / ".join(dict.fromkeys(one["text"] for one in value))
+        text = value if isinstance(value, str) else " / ".join(dict.fromkeys(answer["text"] for answer in value))
         return text or "no answer"
 
     def confidence(self, answer: Record) -> float | None:
@@ -150,8 +118,8 @@ class QuestionAnswering(Task):
 def _best_span(piece: Piece) -> tuple[float, int, int, float]:
     """A window's best span: its summed logits, its first and last token in the context, and its probability."""
     starts, ends = piece.outputs[1:].T
-    ahead = np.pad(ends, (0, MAX_ANSWER_TOKENS - 1), constant_values=-np.inf)
-    sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(ahead, MAX_ANSWER_TOKENS)
-    first, more = divmod(int(sums.argmax()), MAX_ANSWER_TOKENS)
-    probabilities, kept = softmax(piece.outputs, 0)[1:], piece.sequence.kept
-    return sums.max(), kept[first], kept[first + more], float(probabilities[first, 0] * probabilities[first + more, 1])
+    padded_ends = np.pad(ends, (0, MAX_ANSWER_TOKENS - 1), constant_values=-np.inf)
+    sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded_ends, MAX_ANSWER_TOKENS)
+    first, distance = divmod(int(sums.argmax()), MAX_ANSWER_TOKENS)
+    last, kept, probabilities = first + distance, piece.sequence.kept, softmax(piece.outputs, 0)[1:]
+    return sums.max(), kept[first], kept[last], float(probabilities[first, 0] * probabilities[last, 1])

@@ -1,8 +1,7 @@
 """Entities in a text. Every token is tagged, and a word takes the tag of its first token."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,58 +19,55 @@ from bertune.data.labels import count_classes, label_key, namer, spelling_notes
 from bertune.data.rows import Rows, text_columns
 from bertune.data.words import TokenWords, Words
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Metric, Piece, Task
-from bertune.tasks.entities import Annotations, entity, runs
-from bertune.tasks.maths import f1
+from bertune.tasks.base import Example, Piece, Task
+from bertune.tasks.labels.entities import Annotations, decode_tags, make_entity
+from bertune.tasks.metrics.spans import EntityScorer
+from bertune.tasks.reader import ColumnRank, SpanReader
 
 _WORD_NAMES = ({"tokens", "token", "words", "word"},)
 _TAG_NAMES = ({"entities", "spans", "ner"}, {"tag", "label"})
 
 
-def _text_rank(column: Column) -> tuple[int, int] | None:
+def _text_rank(column: Column) -> ColumnRank:
     return (3, 0) if name_rank(column.name, _WORD_NAMES) and holds_flat_lists(column.cells) else column.text_rank()
 
 
-def _label_rank(column: Column) -> tuple[int, int] | None:
-    named = name_rank(column.name, _TAG_NAMES)
-    return ("ner" in column.name.casefold(), named) if column.is_list or named else None
+class TaggingReader(SpanReader):
+    def label_rank(self, column: Column) -> ColumnRank:
+        named = name_rank(column.name, _TAG_NAMES)
+        return ("ner" in column.name.casefold(), named) if column.is_list or named else None
+
+    def columns(self, table: Table, options: FileOptions, need: Need) -> Columns:
+        if options.text_pair is not None:
+            raise UserError("task=tagging reads one text a row, and no pair.")
+        found = choose_columns(table, options, need, _text_rank, self.label_rank)
+        spans = found.label and not holds_flat_lists(table.cells[found.label])
+        # Character offsets refer to the original text, so prefer that column to a list of its words.
+        if spans and not options.text and "text" in table.cells.column_names:
+            return replace(found, text="text")
+        return found
+
+    def texts(self, table: Table, columns: Columns) -> pa.Table:
+        return text_columns(with_word_lists(table, columns.text), columns)
+
+    def read(self, table: Table, options: FileOptions, need: Need) -> Rows:
+        text = self.columns(table, options, need).text
+        return super().read(with_word_lists(table, text), replace(options, text=text), need)
 
 
 @dataclass(frozen=True)
-class Tagging(Task):
+class Tagging(Task[list[Record]]):
     """`labels` are the tags: O, and a B- and an I- for each type."""
 
     numbered_tags: list[str] | None = None  # what the integers in the training file stood for
     whole_words: bool = True  # False if entities are often part of a word, as where prepositions attach to names
 
     NAME = "tagging"
-    METRICS: ClassVar = {"f1": Metric("entity f1"), "precision": Metric("precision"), "recall": Metric("recall")}
-    HEADLINES = ("f1", "precision", "recall")
+    SCORER = EntityScorer
+    reader = TaggingReader()
     FIELDS = ("text",)
     PER_TOKEN = USES_SPANS = True
     PIPELINE = "token-classification"
-    VIEWS = ("classes",)
-    GRADE = "share exactly right"
-
-    @classmethod
-    def columns(cls, table: Table, options: FileOptions, need: Need) -> Columns:
-        if options.text_pair is not None:
-            raise UserError("task=tagging reads one text a row, and no pair.")
-        found = choose_columns(table, options, need, _text_rank, _label_rank)
-        spans = found.label and not holds_flat_lists(table.cells[found.label])
-        # Spans count the characters of the text as it was written, and not of its words joined up again.
-        if spans and not options.text and "text" in table.cells.column_names:
-            return replace(found, text="text")
-        return found
-
-    @classmethod
-    def texts(cls, table: Table, columns: Columns) -> pa.Table:
-        return text_columns(with_word_lists(table, columns.text), columns)
-
-    @classmethod
-    def read(cls, table: Table, options: FileOptions, need: Need) -> Rows:
-        text = cls.columns(table, options, need).text
-        return super().read(with_word_lists(table, text), replace(options, text=text), need)
 
     @classmethod
     def fit(cls, rows: Rows, options: TaskOptions) -> Self:
@@ -86,11 +82,11 @@ class Tagging(Task):
 
     @property
     def _types(self) -> list[str]:
-        return list(dict.fromkeys(name for tag in self.labels for name, _, _ in runs([tag])))
+        return list(dict.fromkeys(name for tag in self.labels for name, _, _ in decode_tags([tag])))
 
     def labels_of(self, rows: Rows) -> list[list[Record]]:
         name_of, found = namer([], self._types), Annotations(rows, self.numbered_tags or self.labels)
-        return rows.convert(lambda row: [one | {"label": name_of(one["label"])} for one in row], found.entities)
+        return rows.convert(lambda row: [span | {"label": name_of(span["label"])} for span in row], found.entities)
 
     def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
         found = Annotations(rows, self.numbered_tags or self.labels)
@@ -102,23 +98,25 @@ class Tagging(Task):
     def loss_terms(self, windows: Windows) -> np.ndarray:
         return windows.kept
 
-    def encode(self, example: Example) -> list[Encoded]:
+    def encode(self, example: Example[list[Record]]) -> list[Encoded]:
         (tokens,) = example.tokens
         sequence = example.framing.frame([tokens.ids], example.start)
-        targets = None if example.label is None else np.zeros(len(sequence.kept), np.int64)
-        for one in example.label or ():
-            if f"I-{one['label']}" in self.labels:  # a stock model may name its tags otherwise
-                first = tokens.spans[:, 1].searchsorted(one["start"], "right") - example.start
-                end = tokens.spans[:, 0].searchsorted(one["end"]) - example.start
-                assert targets is not None
-                targets[max(first, 0) : max(end, 0)] = self.labels.index(f"I-{one['label']}")
-                targets[max(first, 0) : max(min(first + 1, end), 0)] -= 1  # its B- tag
-        return [sequence._replace(picks=sequence.places, targets=targets)]
+        sequence = sequence._replace(picks=sequence.places)
+        if example.label is None:
+            return [sequence]
+        targets = np.zeros(len(sequence.kept), np.int64)
+        for entity in example.label:
+            if (inside := self.label_index.get(f"I-{entity['label']}")) is not None:  # a stock model may lack the tag
+                first = tokens.spans[:, 1].searchsorted(entity["start"], "right") - example.start
+                end = tokens.spans[:, 0].searchsorted(entity["end"]) - example.start
+                targets[max(first, 0) : max(end, 0)] = inside
+                targets[max(first, 0) : max(min(first + 1, end), 0)] -= 1  # the B- tag comes just before the I- tag
+        return [sequence._replace(targets=targets)]
 
     def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
         spans = tokens[0].spans
         probabilities = np.zeros((len(spans), len(self.labels)))
-        for sequence, outputs in pieces:  # a window counts for most where it has context on both sides
+        for sequence, outputs in pieces:  # where windows overlap, each weighs more the further a token is from its edge
             depth = np.arange(1, len(outputs) + 1)
             probabilities[sequence.kept] += outputs * np.minimum(depth, depth[::-1])[:, None]
         probabilities /= probabilities.sum(1, keepdims=True)
@@ -127,13 +125,13 @@ class Tagging(Task):
         by_word = probabilities[words.first_tokens]
         tags, scores = [self.labels[index] for index in by_word.argmax(1)], by_word.max(1)
         entities = [
-            entity(text[0], name, *words.extent(first, last)) | {"score": float(scores[first : last + 1].mean())}
-            for name, first, last in runs(tags)
+            make_entity(text[0], name, *words.extent(first, last)) | {"score": float(scores[first : last + 1].mean())}
+            for name, first, last in decode_tags(tags)
         ]
         return {"prediction": entities}
 
     def example_output(self) -> Record:
-        return {"prediction": [entity("a", "a", 0, 1) | {"score": 1.0}]}
+        return {"prediction": [make_entity("a", "a", 0, 1) | {"score": 1.0}]}
 
     def fields(self, text: Text) -> Record:
         return {"text": str(text[0])} | ({"tokens": text[0].words} if isinstance(text[0], Words) else {})
@@ -141,29 +139,9 @@ class Tagging(Task):
     def text_of(self, record: Record) -> Text:
         return self.text_from(record.get("tokens", record["text"]))
 
-    def text_from(self, given: Any) -> Text:
-        return (Words.join(given) if isinstance(given, list) else given,)
-
-    def facts(self, records: Sequence[Record]) -> tuple[Any, ...]:
-        sets = map(self.class_sets, records)
-        return tuple(np.array([(len(true & found), len(found), len(true)) for true, found in sets]).T)
-
-    def measures(self) -> dict[str, Callable[..., Any]]:
-        return {
-            "f1": lambda right, found, true: f1(right.sum(), found.sum(), true.sum()),
-            "precision": lambda right, found, _: right.sum() / max(found.sum(), 1),
-            "recall": lambda right, _, true: right.sum() / max(true.sum(), 1),
-        }
-
-    def class_sets(self, record: Record) -> tuple[set[tuple], set[tuple]]:
-        true, found = ({(e["label"], e["start"], e["end"]) for e in record[key]} for key in ("label", "prediction"))
-        return true, found
-
-    def grade(self, record: Record) -> float:
-        return float(not self.error_severity(record))
-
-    def error_severity(self, record: Record) -> float:
-        return len(set.symmetric_difference(*self.class_sets(record)))
+    def text_from(self, given: str | Text | list[str]) -> Text:
+        """A list is the words of one text."""
+        return (Words.join(given),) if isinstance(given, list) else super().text_from(given)
 
     def show(self, value: list[Record]) -> str:
-        return ", ".join(f"{one['text']} ({one['label']})" for one in value) or "no entity"
+        return ", ".join(f"{entity['text']} ({entity['label']})" for entity in value) or "no entity"

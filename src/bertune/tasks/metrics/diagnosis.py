@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from bertune.data.labels import listed
 from bertune.tasks.base import Task
-from bertune.tasks.metrics.outcomes import Outcomes
+from bertune.tasks.metrics.scorer import Outcomes
 
 ONE_CLASS = "predicts one class"
-MISSED_SHARE = 0.25  # of the classes
-MISSED_ROWS = 5  # with fewer rows among them, classes go unpredicted by bad luck
-IMBALANCE = 2  # times as many training rows
+MISSED_SHARE = 0.25  # warn if this share of the classes is never predicted
+MISSED_ROWS = 5  # unless they have fewer rows than this in all, when it may be bad luck
+IMBALANCE = 2  # classes are imbalanced if some have this many times the training rows of others
 
 
 class Finding(NamedTuple):
-    remark: str  # a few words that follow "The model", and quote nothing from the data
+    remark: str  # a short form that follows "The model". It quotes no data, so it can be shown anywhere
     message: str
 
 
@@ -27,23 +27,21 @@ def diagnose(
     class_rows: Mapping[str, int],
     advice: str = "",
 ) -> list[Finding]:
-    """`noun` is what to call a row. `class_rows` counts the training rows by class, if class weights are on offer.
+    """Warnings about these scores. The last one ends with the `advice`.
 
-    The last finding ends with its cause if that is imbalance, and then with the `advice`.
+    `noun` is what to call a row. `class_rows` counts the training rows by class, and is empty unless class weights
+    could be suggested as a remedy.
     """
-    if not (outcomes.labels_vary or task.HAS_CHOICES):  # the right choice may always come first, and still be hard
+    if task.scorer.LABELS_MUST_VARY and not outcomes.labels_vary:
         return []
     if outcomes.labels_vary and not outcomes.predictions_vary:
-        remark = ONE_CLASS if "confusion" in task.VIEWS else "gives one answer"
+        remark = ONE_CLASS if "confusion" in task.scorer.VIEWS else "gives one answer"
         findings = [Finding(remark, f"The model answers {task.show(outcomes.first_prediction)!r} for every {noun}.")]
     else:
         findings = _missed_classes(task, outcomes, noun)
-        if comparison := task.at_chance(scores, outcomes):
-            findings.append(
-                Finding(
-                    "is no better than chance", f"The model is no better than chance on these {noun}s: {comparison}."
-                )
-            )
+        if comparison := task.scorer.at_chance(scores, outcomes):
+            message = f"The model is no better than chance on these {noun}s: {comparison}."
+            findings.append(Finding("is no better than chance", message))
     if findings:
         parts = (findings[-1].message, _imbalance(outcomes, class_rows), advice)
         findings[-1] = findings[-1]._replace(message=" ".join(filter(None, parts)))
@@ -52,7 +50,7 @@ def diagnose(
 
 def _missed_classes(task: Task, outcomes: Outcomes, noun: str) -> list[Finding]:
     missed = {name: rows for name, rows in outcomes.true.most_common() if not outcomes.predicted[name]}
-    if "classes" not in task.VIEWS or len(missed) < MISSED_SHARE * len(outcomes.true):
+    if "classes" not in task.scorer.VIEWS or len(missed) < MISSED_SHARE * len(outcomes.true):
         return []
     if sum(missed.values()) < MISSED_ROWS:
         return []
@@ -77,5 +75,5 @@ def _imbalance(outcomes: Outcomes, class_rows: Mapping[str, int]) -> str:
 
 
 def remarks(result: Mapping[str, Any]) -> list[str]:
-    """A short form of each of a run's warnings. Runs that have none stored could warn of one thing only."""
+    """A short form of each of a run's warnings. Older runs stored none, and had only one kind of warning."""
     return result.get("remarks") or [ONE_CLASS for _ in result.get("warnings", ())]

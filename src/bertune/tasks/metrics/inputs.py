@@ -2,10 +2,10 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -16,12 +16,13 @@ class IndexSets:
 
     sizes: np.ndarray  # [rows]
     members: np.ndarray  # all rows' indices, one row after another
+    classes: int
 
     @classmethod
     def of(cls, mask: np.ndarray) -> "IndexSets":
         """From a boolean matrix, [rows, classes]."""
-        kind = np.min_scalar_type(mask.shape[1])
-        return cls(mask.sum(1).astype(kind), mask.nonzero()[1].astype(kind))
+        small_int = np.min_scalar_type(mask.shape[1])
+        return cls(mask.sum(1).astype(small_int), mask.nonzero()[1].astype(small_int), mask.shape[1])
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -33,11 +34,11 @@ class IndexSets:
     def __getitem__(self, rows: np.ndarray) -> "IndexSets":
         sizes = self.sizes[rows]
         shifts = np.repeat(self._ends[rows] - sizes.cumsum(dtype=np.int64), sizes)
-        return IndexSets(sizes, self.members[shifts + np.arange(len(shifts))])
+        return IndexSets(sizes, self.members[shifts + np.arange(len(shifts))], self.classes)
 
-    def counts(self, classes: int) -> np.ndarray:
+    def counts(self) -> np.ndarray:
         """How many rows have each class."""
-        return np.bincount(self.members, minlength=classes)
+        return np.bincount(self.members, minlength=self.classes)
 
 
 class BlockMatrix:
@@ -57,6 +58,9 @@ class BlockMatrix:
             np.save(self._file, block)
             self._stored += 1
 
+    def __len__(self) -> int:
+        return sum(map(len, self))
+
     def __iter__(self) -> Iterator[np.ndarray]:
         yield self.first
         if self._stored:
@@ -67,25 +71,25 @@ class BlockMatrix:
         return BlockMatrix(np.concatenate(list(self))[rows])
 
 
-# Each fact is an array, an IndexSets or a BlockMatrix, and `fact[rows]` selects from any of them.
-Facts = tuple[Any, ...]
+type MetricInput = np.ndarray | IndexSets | BlockMatrix  # each has an entry for every row, and takes `[rows]`
+type MetricInputs = tuple[MetricInput, ...]
 
 
-def join_facts(chunks: Iterable[Facts]) -> Facts:
-    """The facts of all rows, from those of each chunk of rows."""
-    columns: list[Any] = []
-    for facts in chunks:
-        if not columns:
-            columns = [fact if isinstance(fact, BlockMatrix) else [fact] for fact in facts]
-            continue
-        for column, fact in zip(columns, facts, strict=True):
-            column.append(fact)
-    return tuple(column if isinstance(column, BlockMatrix) else _concatenate(column) for column in columns)
+def concatenate_inputs(chunks: Iterator[MetricInputs]) -> MetricInputs:
+    """The inputs for all rows, from those for each chunk of rows."""
+    columns = [[part] for part in next(chunks, ())]
+    for chunk in chunks:
+        for column, part in zip(columns, chunk, strict=True):
+            if isinstance(matrix := column[0], BlockMatrix) and isinstance(part, BlockMatrix):
+                matrix.append(part)  # moves it out of memory
+            else:
+                column.append(part)
+    return tuple(map(_concatenate, columns))
 
 
-def _concatenate(parts: Sequence[Any]) -> np.ndarray | IndexSets:
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], IndexSets):
-        return IndexSets(np.concatenate([one.sizes for one in parts]), np.concatenate([one.members for one in parts]))
-    return np.concatenate(parts)
+def _concatenate(parts: list[MetricInput]) -> MetricInput:
+    if sets := [part for part in parts if isinstance(part, IndexSets)]:
+        sizes, members = np.concatenate([part.sizes for part in sets]), np.concatenate([part.members for part in sets])
+        return IndexSets(sizes, members, sets[0].classes)
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    return np.concatenate(arrays) if arrays else parts[0]

@@ -3,14 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
-from typing import Any
 
 from bertune.data.labels import label_key, tidy
 from bertune.data.lists import is_written_list, parse_list
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import counted
 
-SEPARATORS = "\n|;,"  # the first of these in a file separates labels; the later ones may be part of a name
+SEPARATORS = "\n|;,"  # the first of these that a file has separates its labels; the others may be part of a name
 RARE_SEPARATORS = "\t\uff1b\uff0c、/+& "  # these are part of a name, unless the file shows otherwise
 _FLAGS = {"0": False, "0.": False, "False": False, "1": True, "1.": True, "True": True}
 
@@ -23,7 +22,7 @@ def find_separators(cells: Iterable[str | list]) -> str:
         if not (count := sum(times for piece, times in pieces.items() if mark in piece)):
             continue
         usual = mark in SEPARATORS
-        outnumbers = count >= 10 * cells_split  # then any separator found so far was a slip of the hand
+        outnumbers = count >= 10 * cells_split  # then any separator found so far was a typo
         # A file that separates with | means "C/C++" and "pop rock" as names, even beside "C" and "pop".
         if (usual and not found) or ((usual or outnumbers) and _joins_labels(mark, pieces, usual and outnumbers)):
             found += mark
@@ -46,13 +45,13 @@ def _joins_labels(mark: str, pieces: Iterable[str], lenient: bool) -> bool:
     known = [
         all(frozenset([part]) in splits or (lenient and occurrences[part] > 1) for part in parts) for parts in joined
     ]
-    return sum(known) > len(joined) / 2 if joined else mark in SEPARATORS  # if it only dangles, as in "sport,"
+    return sum(known) > len(joined) / 2 if joined else mark in SEPARATORS  # the mark only trails, as in "sport,"
 
 
 def split_cell(cell: str | list, separators: str, known: Container[str] = ()) -> list[str]:
-    """A cell's labels. A name whose `label_key` is `known` stays whole, whatever it holds."""
+    """A cell's labels. A name whose `label_key` is `known` is never split, even if it holds a separator."""
     if isinstance(cell, list):
-        parts: Sequence[Any] = cell
+        parts: Sequence[object] = cell
     elif label_key(cell) in known:
         parts = [cell]
     elif re.fullmatch(r"[\d ]+", cell):
@@ -80,7 +79,7 @@ def _split(text: str, separators: str, known: Container[str]) -> list[str]:
 
 
 def separator_notes(rows: Rows, label_sets: Sequence[list[str]]) -> list[str]:
-    """Which characters split the cells into these `label_sets`, unless it was a single usual one."""
+    """A note on the separators that gave these `label_sets`, unless the file uses just one usual separator."""
     split_at = defaultdict(list)
     for number, cell, labels in zip(rows.usable_numbers, rows.usable_labels, label_sets, strict=True):
         if len(labels) > 1 and isinstance(cell, str) and not is_written_list(cell) and not labels[0].isdecimal():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unicodedata import combining
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from bertune.data.labels import tidy
 from bertune.data.words import is_inside_word
 
-FEWEST_MISFITS = 3  # with fewer, another way of counting could fit by luck
+MIN_MISFITS = 3  # with fewer, another way of counting could fit by luck
 
 
 class Span(NamedTuple):
@@ -20,16 +20,14 @@ class Span(NamedTuple):
     text: str | None  # what the file says that it holds, if it does
 
     @classmethod
-    def of(cls, given: Any) -> "Span":
+    def of(cls, given: object) -> "Span":
         """From {start, end, label} or [start, end, label]."""
         try:
-            start, end, label = (
-                given if isinstance(given, list | tuple) else (given["start"], given["end"], given["label"])
-            )
-            if name := tidy(label):
-                own_text = given.get("text") if isinstance(given, dict) else None
-                return cls(int(tidy(start)), int(tidy(end)), name, str(own_text) if own_text else None)
-        except (KeyError, TypeError, ValueError):
+            match given:
+                case {"start": start, "end": end, "label": label} | [start, end, label] if tidy(label):
+                    own_text = given.get("text") if isinstance(given, dict) else None
+                    return cls(int(tidy(start)), int(tidy(end)), tidy(label), str(own_text) if own_text else None)
+        except ValueError:  # an offset is not a number
             pass
         raise ValueError(f"{given!r:.80} is not a span: give its start, end and label.")
 
@@ -37,17 +35,17 @@ class Span(NamedTuple):
         return self.text is None or self.text.split() == text[self.start : self.end].split()
 
     def fits(self, text: str) -> bool:
-        return not self.loose_ends(text) and self.holds_its_text(text)
+        return not self.ends_off_boundary(text) and self.holds_its_text(text)
 
-    def loose_ends(self, text: str) -> int:
-        """How many of its two ends are not the edge of a word."""
+    def ends_off_boundary(self, text: str) -> int:
+        """How many of its two ends are not at a word boundary."""
         if not 0 <= self.start < self.end <= len(text):
             return 2
-        loose_start = text[self.start].isspace() or is_inside_word(text, self.start)
-        return loose_start + (text[self.end - 1].isspace() or is_inside_word(text, self.end))
+        start_is_off = text[self.start].isspace() or is_inside_word(text, self.start)
+        return start_is_off + (text[self.end - 1].isspace() or is_inside_word(text, self.end))
 
 
-class Counting(NamedTuple):
+class Convention(NamedTuple):
     """A way in which a file's offsets may differ from Python's."""
 
     description: str
@@ -73,27 +71,27 @@ def _lf_as_two(text: str) -> Iterable[int]:
     return (1 + (char == "\n" and before != "\r") for before, char in pairwise(" " + text))
 
 
-AS_GIVEN = Counting("count characters")
-OTHER_COUNTINGS = (
-    Counting("count a Windows line break as one character", _crlf_as_one),
-    Counting("count each line break as two characters", _lf_as_two),
-    Counting("count an emoji as two characters, as JavaScript does", lambda text: (1 + (c > "\uffff") for c in text)),
-    Counting("count bytes of UTF-8", lambda text: (len(char.encode(errors="replace")) for char in text)),
-    Counting("count a letter and its accents as one character", lambda text: (not combining(char) for char in text)),
-    Counting("end at a span's last character, and not after it", end_shift=1),
-    Counting("count from 1, and end at a span's last character", start_shift=-1),
-    Counting("count from 1", start_shift=-1, end_shift=-1),
+AS_GIVEN = Convention("count characters")
+OTHER_CONVENTIONS = (
+    Convention("count a Windows line break as one character", _crlf_as_one),
+    Convention("count each line break as two characters", _lf_as_two),
+    Convention("count an emoji as two characters, as JavaScript does", lambda text: (1 + (c > "\uffff") for c in text)),
+    Convention("count bytes of UTF-8", lambda text: (len(char.encode(errors="replace")) for char in text)),
+    Convention("count a letter and its accents as one character", lambda text: (not combining(char) for char in text)),
+    Convention("end at a span's last character, and not after it", end_shift=1),
+    Convention("count from 1, and end at a span's last character", start_shift=-1),
+    Convention("count from 1", start_shift=-1, end_shift=-1),
 )
 
 
-def choose_counting(rows: Sequence[tuple[str, list[Span]]]) -> Counting:
+def detect_convention(rows: Sequence[tuple[str, list[Span]]]) -> Convention:
     """`AS_GIVEN`, unless spans fail to fit their texts, and one other way of counting makes nearly all of them fit."""
     misfits = [(text, [span]) for text, spans in rows for span in spans if not span.fits(text)]
-    if len(misfits) < FEWEST_MISFITS:
+    if len(misfits) < MIN_MISFITS:
         return AS_GIVEN
     tolerated = len(misfits) / 4
-    promising = [counting for counting in OTHER_COUNTINGS if _count_misfits(misfits, counting) <= tolerated]
-    remaining = {counting: _count_misfits(rows, counting) for counting in promising}
+    promising = [convention for convention in OTHER_CONVENTIONS if _count_misfits(misfits, convention) <= tolerated]
+    remaining = {convention: _count_misfits(rows, convention) for convention in promising}
     best = min(remaining, key=remaining.__getitem__, default=None)
     if best is None or remaining[best] > tolerated:
         return AS_GIVEN
@@ -102,5 +100,5 @@ def choose_counting(rows: Sequence[tuple[str, list[Span]]]) -> Counting:
     return best if len(misfits) > moved / 2 else AS_GIVEN
 
 
-def _count_misfits(rows: Iterable[tuple[str, list[Span]]], counting: Counting) -> int:
-    return sum(not span.fits(text) for text, spans in rows for span in counting.convert(text, spans))
+def _count_misfits(rows: Iterable[tuple[str, list[Span]]], convention: Convention) -> int:
+    return sum(not span.fits(text) for text, spans in rows for span in convention.convert(text, spans))

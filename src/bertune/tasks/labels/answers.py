@@ -1,38 +1,41 @@
 """The answers to a question, from the forms in which people store them."""
 
 import re
-from typing import Any
+from collections.abc import Iterable
 
 from bertune.core.records import Record
 from bertune.data.labels import tidy
 from bertune.data.lists import is_written_list, parse_list
 
 
-def read_answers(label: Any, context: str) -> list[Record]:
+def read_answers(label: object, context: str) -> list[Record]:
     """Each answer's `text`, and its `start` in the context."""
-    return [_locate(text, start, context) for text, start in _given(label, context)]
+    return [_locate(text, start, context) for text, start in _written_answers(label, context)]
 
 
-def has_moved(label: Any, context: str) -> bool:
+def has_moved(label: object, context: str) -> bool:
     """Whether an answer is not where the file says that it is."""
-    return any(start not in (None, _locate(text, start, context)["start"]) for text, start in _given(label, context))
+    answers = _written_answers(label, context)
+    return any(start not in (None, _locate(text, start, context)["start"]) for text, start in answers)
 
 
-def _parsed(cell: Any, context: str) -> Any:
-    """A cell that looks like a list is one, unless the context has that very text, such as "[1]"."""
+def _parsed(cell: object, context: str) -> object:
+    """Parse a cell that looks like a list, unless it occurs in the context, as a citation such as "[1]" may."""
     return parse_list(cell) if isinstance(cell, str) and is_written_list(cell) and cell not in context else cell
 
 
-def _given(label: Any, context: str) -> list[tuple[str, int | None]]:
-    """From {text: [...], answer_start: [...]}, a list of {text, answer_start}, or an answer's text alone."""
+def _written_answers(label: object, context: str) -> list[tuple[str, int | None]]:
+    """Each answer's text and start, from {text: [...], answer_start: [...]}, a list of dicts or a text."""
     label = _parsed(label, context)
     try:
         if isinstance(label, dict) and isinstance(texts := _parsed(label["text"], context), list):
             starts = _parsed(label.get("answer_start"), "") or [None] * len(texts)
+            if not isinstance(starts, Iterable):
+                raise TypeError("several texts need several starts")
             label = [{"text": text, "start": start} for text, start in zip(texts, starts, strict=True)]
         answers = []
-        for one in label if isinstance(label, list) else [label]:
-            answer = one if isinstance(one, dict) else {"text": one}
+        for item in label if isinstance(label, list) else [label]:
+            answer = item if isinstance(item, dict) else {"text": item}
             if tidy(answer["text"]):
                 text, start = str(answer["text"]), tidy(answer.get("answer_start", answer.get("start")))
                 indent = len(text) - len(text.lstrip())
@@ -43,7 +46,7 @@ def _given(label: Any, context: str) -> list[tuple[str, int | None]]:
 
 
 def _locate(text: str, start: int | None, context: str) -> Record:
-    """Offsets drift when a file is edited, so the nearest occurrence counts. Without one, whole words come first."""
+    """The occurrence nearest to `start`, since offsets drift when a file is edited. Without it, prefer whole words."""
     if start is not None and context.startswith(text, start):
         return {"text": text, "start": start}
     pattern = r"\r?\n".join(map(re.escape, re.split(r"\r?\n", text)))
