@@ -12,7 +12,7 @@ from bertune.data.files.flags import FLAG_COLUMNS
 from bertune.data.files.heuristics import LABEL_NAMES, fold, name_rank
 from bertune.data.labels import tidy
 from bertune.data.rows import Rows, like_training, objects
-from bertune.data.sources import SPLITS, find_source
+from bertune.data.sources import SPLITS, find_source, load_tables
 from bertune.data.splits import Split, hold_out, subset
 from bertune.errors import UserError
 from bertune.tasks import TASK_TYPES, Task
@@ -48,8 +48,11 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
     A task that is given by name is fitted to the training rows. One that is already fitted is used as it is.
     """
     kind = TASK_TYPES[task] if isinstance(task, str) else type(task)
-    given = tables or {}
-    tables = kind.reader.tables(data, given)
+    given = dict(tables or {})
+    if "test" not in kind.reader.SOURCE_SPLITS:  # then a test split that the user gives is not read either
+        data = replace(data, test=None)
+        given.pop("test", None)
+    tables = load_tables(data, kind.reader.SOURCE_SPLITS, given)
     train = kind.reader.read(tables.pop("train"), data, "required")
     if isinstance(task, str):
         task = kind.fit(train, data)

@@ -1,7 +1,7 @@
 """BERT's own pretraining on plain text. The resulting model fills in [MASK]."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,7 +16,6 @@ from bertune.data.files import Columns, Need, Table
 from bertune.data.framing import Framing, Windows
 from bertune.data.labels import label_key
 from bertune.data.rows import Rows
-from bertune.data.sources import load_tables
 from bertune.data.splits import Split, hold_out
 from bertune.errors import UserError
 from bertune.tasks.base import Example, Piece, Task
@@ -30,9 +29,7 @@ CANDIDATES = 5  # shown for each [MASK]
 class PretrainingReader(Reader):
     """Keeps pretraining away from every text that a later fine-tuning on the same source will be scored on."""
 
-    def tables(self, data: DataConfig, given: Mapping[str, Table]) -> dict[str, Table]:
-        given = {name: table for name, table in given.items() if name != "test"}
-        return load_tables(replace(data, test=None), ["train"], given)
+    SOURCE_SPLITS = ("train",)
 
     def columns(self, table: Table, options: FileOptions, need: Need) -> Columns:
         """Only the first text of a pair is used."""

@@ -1,14 +1,11 @@
 """Finding a task's columns in a table, and reading its label cells."""
 
-from collections.abc import Mapping
-
 import pyarrow as pa
 
 from bertune.config.schema import DataConfig, FileOptions
 from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.labels import tidy
 from bertune.data.rows import Rows, text_columns
-from bertune.data.sources import load_tables
 from bertune.data.splits import Split
 from bertune.errors import UserError
 
@@ -20,10 +17,7 @@ class Reader:
 
     IDENTITY = slice(None)  # rows in which these texts are equal stay on the same side of a hold-out
     HAS_CHOICES = False
-
-    def tables(self, data: DataConfig, given: Mapping[str, Table]) -> dict[str, Table]:
-        """The tables of the splits that the task uses. Those that are `given` are in memory already."""
-        return load_tables(data, given=given)
+    SOURCE_SPLITS: tuple[str, ...] = ("train", "validation", "test")  # the splits of a data set that are read
 
     def label_rank(self, column: Column) -> ColumnRank:
         return column.label_rank()
