@@ -32,6 +32,7 @@ tag = st.sampled_from(TAGS)
 
 
 @pytest.mark.quick
+@pytest.mark.filterwarnings("ignore::FutureWarning:seqeval")
 @given(st.lists(st.lists(st.tuples(tag, tag), min_size=1, max_size=12), min_size=1, max_size=6))
 def test_entity_scores_equal_seqevals(sentences):
     task, texts = TASK_TYPES["tagging"](TAGS), [(Words.join("w" * len(words)),) for words in sentences]

@@ -52,7 +52,7 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
     if "test" not in kind.reader.SOURCE_SPLITS:  # then a test split that the user gives is not read either
         data = replace(data, test=None)
         given.pop("test", None)
-    tables = load_tables(data, kind.reader.SOURCE_SPLITS, given)
+    tables = load_tables(data, {*kind.reader.SOURCE_SPLITS, *given}, given)
     train = kind.reader.read(tables.pop("train"), data, "required")
     if isinstance(task, str):
         task = kind.fit(train, data)
