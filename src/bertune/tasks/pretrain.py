@@ -122,7 +122,7 @@ class Pretraining(Task[bool]):
     def _other_text(example: Example[bool], rng: np.random.Generator) -> np.ndarray:
         """The ids of another row, for a false pair: of 8 random rows, one that is long enough, or else the longest."""
         own, enough = example.tokens[0].ids, min(len(example.tokens[0].ids), example.framing.max_length)
-        rows = (example.all_rows[row][0].ids for row in rng.integers(len(example.all_rows), size=8))
+        rows = (example.all_rows[row][0].ids for row in rng.integers(len(example.all_rows), size=8).tolist())
         others = (ids for ids in rows if not np.array_equal(ids, own))
         return max(others, key=lambda ids: min(len(ids), enough), default=own[:0])
 

@@ -137,7 +137,7 @@ class Tagging(Task[list[Record]]):
         return {"text": str(text[0])} | ({"tokens": text[0].words} if isinstance(text[0], Words) else {})
 
     def text_of(self, record: Record) -> Text:
-        return self.text_from(record.get("tokens", record["text"]))
+        return self.text_from(record["tokens" if "tokens" in record else "text"])
 
     def text_from(self, given: str | Text | list[str]) -> Text:
         """A list is the words of one text."""

@@ -105,7 +105,8 @@ class Annotations:
     def __init__(self, rows: Rows, numbered_tags: Sequence[str]) -> None:
         self._origin, texts = rows.table.origin, [text for (text,) in rows.usable_texts]
         labels = rows.convert_labels(_tags_or_spans)
-        self.convention = detect_convention([row for row in zip(texts, labels, strict=True) if _are_spans(row[1])])
+        with_spans = [(text, label) for text, label in zip(texts, labels, strict=True) if _are_spans(label)]
+        self.convention = detect_convention(with_spans)
         self.moved: list[int] = []  # a row number for each span whose offsets were converted
         self.in_words: list[int] = []  # a row number for each span that starts or ends inside a word
         self._misaligned: list[tuple[int, Span, str]] = []

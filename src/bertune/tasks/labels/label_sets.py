@@ -14,7 +14,7 @@ RARE_SEPARATORS = "\t\uff1b\uff0c、/+& "  # these are part of a name, unless th
 _FLAGS = {"0": False, "0.": False, "False": False, "1": True, "1.": True, "True": True}
 
 
-def find_separators(cells: Iterable[str | list]) -> str:
+def find_separators(cells: Iterable[object]) -> str:
     """The characters that separate labels in these cells, in the order in which to split at them."""
     pieces = Counter(cell for cell in cells if isinstance(cell, str) and cell and not is_written_list(cell))
     found, cells_split = "", 0
@@ -48,11 +48,11 @@ def _joins_labels(mark: str, pieces: Iterable[str], lenient: bool) -> bool:
     return sum(known) > len(joined) / 2 if joined else mark in SEPARATORS  # the mark only trails, as in "sport,"
 
 
-def split_cell(cell: str | list, separators: str, known: Container[str] = ()) -> list[str]:
+def split_cell(cell: object, separators: str, known: Container[str] = ()) -> list[str]:
     """A cell's labels. A name whose `label_key` is `known` is never split, even if it holds a separator."""
     if isinstance(cell, list):
         parts: Sequence[object] = cell
-    elif label_key(cell) in known:
+    elif not isinstance(cell, str) or label_key(cell) in known:
         parts = [cell]
     elif re.fullmatch(r"[\d ]+", cell):
         parts = cell.split()
