@@ -14,23 +14,23 @@ defaults:
 
 task: classification  # or regression, multilabel, tagging, qa, choice, pretrain
 seed: 42
-monitor: null  # the validation metric that picks the best model; null is the task's own
-budget: null  # training time to fit the schedule into, such as 20m
+monitor: null  # the validation metric that picks the best model; null is the task's default
+budget: null  # a training time, such as 20m; the number of steps is chosen to fill it
 early_stopping: null  # stop after this many validations without a better score
-calibrate: true  # fit a temperature on the validation split, and fold it into the saved classifier
+calibrate: true  # fit a temperature on the validation split, and merge it into the saved classifier
 keep_best: null  # when a sweep ends, keep the weights of this many jobs only
 report_texts: true  # false leaves the texts out of report.html
 
 model:
   revision: null  # a branch, tag or commit of a model on the Hub; null is its main branch
-  freeze: 0  # bottom layers left as they are: a number, a share such as 0.5, or all
-  dropout: null  # the rate inside the encoder; null keeps the architecture's own
+  freeze: 0  # bottom layers that are not trained: a number, a share such as 0.5, or all
+  dropout: null  # the dropout inside the encoder; null keeps the model's default
   extra_tokens: null  # words to add to the vocabulary: a list, or a file with one a line
   pretrained: true  # false takes only the shape and the tokenizer, and starts from random weights
 
 head:
   pooling: pooler  # or cls, the raw [CLS] state
-  dropout: null  # null keeps the architecture's own
+  dropout: null  # null keeps the model's default
   class_weights: null  # or balanced, to weigh every class the same in the loss
   _target_: null  # your own subclass of bertune.nn.heads.Head
   reset: false  # true starts a new head even where model.name has a trained one for these classes
@@ -49,23 +49,23 @@ data:
   choices: null  # with task=choice, the columns of candidates
   delimiter: null
   encoding: null
-  labels: null  # the class names, in the order that integer labels count them
+  labels: null  # the class names; an integer label is an index into this list
   clean: true
   batch_size: 32
   max_length: 128  # in tokens; lowered to the model's limit, unless it is given on the command line
-  train_max_length: null
+  train_max_length: null  # a shorter limit for training only
   truncation: head  # what a long text keeps: head, tail or head_tail; or windows, to read it all
-  validation_size: 0.1
-  limit_train: null
-  limit_eval: null
-  next_sentence: false  # with task=pretrain, BERT's second objective
+  validation_size: 0.1  # the share of the training rows to hold out, if there is no validation split
+  limit_train: null  # use only this many training rows
+  limit_eval: null  # use only this many validation and test rows
+  next_sentence: false  # with task=pretrain, also train next-sentence prediction
 
 optim:
   lr: 3e-5
   weight_decay: 0.01
   schedule: linear
   warmup: 0.1  # a share of the steps
-  layer_decay: 1.0
+  layer_decay: 1.0  # each layer's rate as a share of the rate of the layer above
 
 checkpoint:
   every: 5m
@@ -107,7 +107,7 @@ hydra:
         python train.py model=bert_base data=imdb optim.lr=2e-5
         python train.py -m data=sst2 optim.lr=2e-5,5e-5
 
-      With --force, edited or foreign files in the output folder are replaced.
+      --config-dir DIR adds your own configs. --force replaces files in the output folder that you made or edited.
 
       == Groups ==
       $APP_CONFIG_GROUPS

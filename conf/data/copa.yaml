@@ -1,5 +1,5 @@
 # @package _global_
-# The likelier cause or effect of a premise.
+# COPA: choose the likelier cause or effect of a premise.
 task: choice
 
 data:

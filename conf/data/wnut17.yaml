@@ -1,5 +1,5 @@
 # @package _global_
-# Rare and new entities. It reads train.conll, dev.conll and test.conll, and wants model=bert_base_cased.
+# Rare and new entities. It reads train.conll, dev.conll and test.conll, and does best with model=bert_base_cased.
 task: tagging
 
 data:

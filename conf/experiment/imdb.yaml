@@ -1,5 +1,5 @@
 # @package _global_
-# IMDb in one pass: trained on cuts of 192 tokens, and scored on 512.
+# IMDb in one epoch. Texts are cut to 192 tokens for training, and to 512 for scoring.
 defaults:
   - override /data: imdb
   - override /recipe: fast

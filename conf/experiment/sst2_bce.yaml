@@ -15,7 +15,7 @@ data:
 
 optim:
   lr: 2e-5
-  weight_decay: 0.0  # which makes AdamW Adam
+  weight_decay: 0.0  # without it, AdamW is plain Adam
   schedule: constant
   warmup: 0.0
 

@@ -1,2 +1,2 @@
 # @package _global_
-# Plain full fine-tuning: the defaults as they stand.
+# Plain full fine-tuning: it changes none of the defaults.

@@ -1,5 +1,5 @@
 # @package _global_
-# How much of each text is worth reading.
+# Compares limits on the length of a text.
 hydra:
   mode: MULTIRUN
   sweeper:

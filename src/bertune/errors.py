@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
 class UserError(Exception):
@@ -28,7 +28,7 @@ def diverged(step: int) -> UserError:
     )
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str) -> ModuleType:
     """Import a module that only an extra installs."""
     try:
         return import_module(module)
@@ -39,6 +39,7 @@ def require(module: str, extra: str) -> Any:
 
 
 def counted(number: float, noun: str, plural: str | None = None) -> str:
+    """As in "1 row" and "2,000 rows"."""
     return f"{number:,.10g} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -49,5 +50,5 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's exception, to quote in a message."""
+    """The first line of a library's exception, to quote in a message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -8,44 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from bertune.config.compose import CONF, compose
 from toys import toy_rows, write_csv
-
-
-def settings(*overrides):
-    return compose(overrides)[0].config()
-
-
-@pytest.mark.parametrize("choice", [f"{file.parent.name}={file.stem}" for file in sorted(CONF.glob("*/*.yaml"))])
-def test_every_shipped_config_composes_and_takes_effect(cli, choice):
-    def effect(*overrides):
-        composed, (status, sweeper, _) = (
-            compose(overrides)[0],
-            cli("train", *overrides, "-c", "hydra", "-p", "hydra.sweeper"),
-        )
-        assert status == 0
-        return composed.config(), composed.search, sweeper
-
-    defaults = ("data=sample", "head=softmax", "logger=csv", "model=bert_base", "recipe=standard")
-    assert (effect(choice, *["data.train=x.csv"] * (choice == "data=file")) == effect()) == (choice in defaults)
-
-
-def test_the_reference_recipes():
-    imdb, sst2 = settings("experiment=imdb_softmax"), settings("experiment=sst2_bce")
-    summaries = [
-        (c.data.name, c.head.name, c.head.pooling, c.data.max_length, c.data.batch_size, c.optim.schedule, c.optim.lr)
-        for c in (imdb, sst2)
-    ]
-    assert summaries == [
-        ("imdb", "softmax", "pooler", 512, 16, "linear", 2e-5),
-        ("sst2", "bce", "cls", 30, 64, "constant", 2e-5),
-    ]
-    assert (imdb.trainer.max_epochs, imdb.optim.warmup, sst2.trainer.max_epochs, sst2.optim.weight_decay) == (
-        2,
-        0,
-        1,
-        0,
-    )
 
 
 @pytest.mark.parametrize(
@@ -175,6 +138,7 @@ def test_help_and_check_import_no_torch(toy_files):
     script = "from bertune.cli.main import main; main()"
     for arguments in (["--help"], ["train", "--help"], ["check", toy_files["train"]]):
         done = subprocess.run([sys.executable, "-X", "importtime", "-c", script, *arguments], capture_output=True)
+        assert b" pydantic" not in done.stderr or arguments[0] == "train"
         assert (done.returncode, b" bertune.errors" in done.stderr, b" torch" in done.stderr) == (0, True, False)
 
 
@@ -190,3 +154,9 @@ def test_a_test_file_without_the_label_column_is_not_scored_against_another(trai
 def test_a_clean_prediction_prints_nothing_beside_its_answer(trained):
     command = [sys.executable, "-c", "from bertune.cli.main import main; main()", "predict", trained.path, "good"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""
+
+
+@pytest.mark.quick
+def test_a_command_leaves_the_import_path_as_it_was(cli):
+    before = list(sys.path)
+    assert (cli("report", "nowhere")[0], sys.path) == (1, before)

@@ -109,7 +109,9 @@ def test_the_bootstrap_is_paired(trained, tmp_path, gained, lost, tied):
     for name, wrong in enumerate([rows < 200, (rows >= lost) & (rows < 200 + gained)]):
         records = [{"label": "ab"[int(one)], "probabilities": {"a": 0.9, "b": 0.1}} for one in wrong]
         run = Run(shutil.copytree(trained.path, tmp_path / str(name)))
-        run.update(metrics={"validation": task.scorer.score(records)}, config=run.result["config"] | {"budget": name})
+        run.update(
+            metrics={"validation": task.scorer.score(records)}, config=run.result["config"] | {"budget": f"{name + 1}m"}
+        )
         run.analysis_file.write_text(json.dumps({"resamples": resample(task, task.facts(records), ["accuracy"])}))
     (comparable,) = rank(find_jobs(tmp_path)).tables
     assert (comparable.winner.name, comparable.groups[1].tied, "can't be told apart" in comparable.verdict) == (
@@ -120,7 +122,7 @@ def test_the_bootstrap_is_paired(trained, tmp_path, gained, lost, tied):
 
 
 def test_twenty_jobs_leak_neither_memory_nor_disk(sweep, monkeypatch):
-    from bertune.cli import sweep as module
+    from bertune.sweeps import job as module
 
     alive, run_job = [], module.run_job
 
@@ -190,9 +192,15 @@ def test_tune_recovers_from_failures_takes_whole_numbers_and_repeats_no_trial(sw
     assert (status, out.count("Schedule"), sorted(row["data.batch_size"] for row in summary())) == (0, 2, ["15", "16"])
 
 
-def test_the_repeat_command_finds_the_users_own_configs(sweep, cli):
-    Path("mine/experiment").mkdir(parents=True)
-    Path("mine/experiment/own.yaml").write_text("# @package _global_\nseed: 7\n")
-    out = sweep("experiment=own", command=["train", "-m", "--config-dir", "mine"])[1]
-    _, *repeat = shlex.split(out.rpartition("Repeat")[2].splitlines()[0])
-    assert (cli(*repeat, "hydra.run.dir=again")[0], Run(Path("again")).result["config"]["seed"]) == (0, 7)
+@pytest.mark.parametrize("command", [["train", "-m"], ["tune", "search.trials=1"]])
+def test_only_a_head_class_that_the_command_names_is_imported_to_score_the_winner(sweep, command):
+    Path("own_heads.py").write_text("from toys import TwoLayerHead as First, TwoLayerHead as Second")
+    assert sweep("head._target_=own_heads.First,own_heads.Second", command=command)[0] == 0
+    assert summary()[0]["test_accuracy"]
+
+    winner = Run(Path("sweep", summary()[0]["job"]))
+    winner.predictions_file("test").unlink()
+    stored = winner.result["config"]
+    winner.update(config=stored | {"head": stored["head"] | {"_target_": "own_heads.Other"}})
+    err = sweep("head._target_=own_heads.First,own_heads.Second", command=command)[2]
+    assert "does not name its head class, own_heads.Other" in err

@@ -5,9 +5,9 @@ defaults:
 timeout_min: 240
 tasks_per_node: 1  # bertune starts a process for each of trainer.devices itself
 nodes: 1  # set trainer.num_nodes to match
-gpus_per_node: 1  # and trainer.devices
+gpus_per_node: 1  # set trainer.devices to match
 cpus_per_task: 4
 mem_gb: 32
-signal_delay_s: 120  # the notice that a job gets to save itself in
+signal_delay_s: 120  # how long before its time limit a job is told to save a checkpoint
 max_num_timeout: 20  # how often a job that runs out of time is requeued; a pre-empted one always is
 array_parallelism: 16

@@ -19,6 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, parents=parents)
 
     def shared(*parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        """A group of options that several commands take."""
         return argparse.ArgumentParser(add_help=False, parents=parents)
 
     head = shared()
@@ -35,13 +36,13 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("delimiter", "encoding"):
         table.add_argument(f"--{name}", help="only needed where the file is ambiguous")
     force = shared()
-    force.add_argument("--force", action="store_true", help="replace the output even if it is edited or not bertune's")
+    force.add_argument("--force", action="store_true", help="replace the output even if you made or edited it")
     as_json = shared()
     as_json.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
     add("train", "Fine-tune a model, as in: bertune train model=bert_base data=imdb")
     add("tune", "Search for good settings with Optuna; takes the same overrides")
-    resume = add("resume", "Continue a run that was broken off", head, force)
+    resume = add("resume", "Continue an interrupted run", head, force)
     resume.add_argument("run", type=_path, metavar="RUN", help="a run's folder")
     resume.add_argument("--callback", action="append", default=[], metavar="CLASS", help="a callback that it used")
     report = add("report", "Write DIR/report.html for a run, a sweep or a folder of them", force)
@@ -50,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     texts.add_argument("--no-texts", action="store_true", help="leave the data's texts out, from now on")
     texts.add_argument("--texts", action="store_true", help="put the texts in, though they were left out earlier")
 
-    predict = add("predict", "Answer for texts, or for each row of a file or of standard input", reading, table, force)
+    predict = add("predict", "Predict for texts, or for each row of a file or of standard input", reading, table, force)
     predict.add_argument("texts", nargs="*", metavar="TEXT")
     predict.add_argument("--input", type=_path, metavar="FILE")
     predict.add_argument(
@@ -64,7 +65,9 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--output", type=_path, metavar="DIR", required=True)
     export.add_argument("--int8", action="store_true", help="compute in 8-bit integers: smaller and faster")
     export.add_argument("--input", type=_path, metavar="FILE", help="labelled rows to check on; default: the run's own")
-    export.add_argument("--max-loss", type=float, default=1.0, metavar="POINTS", help="refuse more than this (1)")
+    export.add_argument(
+        "--max-loss", type=float, default=1.0, metavar="POINTS", help="the largest drop in score to accept (1)"
+    )
 
     check = add("check", "Show how a data file will be read", table, as_json)
     check.add_argument("file", type=_path, metavar="FILE")

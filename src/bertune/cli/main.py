@@ -5,7 +5,8 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -24,10 +25,20 @@ def _skip_final_collection() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
+@contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    if added := str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        if added:
+            sys.path.remove(str(folder))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = parse(list(sys.argv[1:] if argv is None else argv))
-    sys.path.append(str(Path.cwd()))  # so that a class named on the command line can live beside the data
-    if argv is None:  # the process is ours, and not that of a program that called this
+    if argv is None:  # run as a command, so these changes to the whole process affect no caller
         atexit.register(_skip_final_collection)
         signal.signal(signal.SIGTERM, _interrupt)  # so that half-written files are cleared away, as on Ctrl-C
         # Collecting less often saves time, but in training a reference cycle may hold large tensors.
@@ -36,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from bertune.core import terminal
 
     try:
-        import_module(f"bertune.cli.{args.command}").command(args)
+        with _importable(Path.cwd()):  # so that a class named on the command line can live beside the data
+            import_module(f"bertune.cli.{args.command}").command(args)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

@@ -3,12 +3,11 @@
 import argparse
 import os
 import platform
-import re
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -17,25 +16,26 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from bertune.api import run_alone
-from bertune.config.compose import Composed, explained
+from bertune.config.compose import Composed, explained, head_classes
 from bertune.config.hydra_state import command_line
 from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
+from bertune.config.user_configs import PRIMARY, location_arguments
 from bertune.core import terminal
 from bertune.errors import Interrupted, UserError, first_line
 from bertune.runs import Run
-from bertune.sweeps.launching import check_started_once, is_from_submitit, launcher_of
+from bertune.sweeps.launching import check_started_once, is_from_submitit, launcher_of, split_sweep
 
 if TYPE_CHECKING:
     from bertune.sweeps.folder import Sweep
 
 
 class SweepStart(HydraCallback):
-    """Hydra tells only its callbacks where a sweep goes, and the jobs may never run in this process."""
+    """Tells `command` that a sweep is starting. Only a callback learns that, as the jobs may run elsewhere."""
 
     listeners: ClassVar[list[Callable[[DictConfig], None]]] = []
 
-    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+    def on_multirun_start(self, config: DictConfig, **_: object) -> None:
         try:
             for listener in self.listeners:
                 listener(config)
@@ -47,14 +47,11 @@ def command(args: argparse.Namespace) -> None:
     sweeps: list[Sweep] = []  # one, if this is a sweep
     force, launching_process = args.force, _this_process()
 
-    @hydra.main(str(CONF), "config", version_base="1.3")
+    @hydra.main(str(CONF), PRIMARY, version_base="1.3")
     def job(config: DictConfig) -> None:
         state = HydraConfig.get()
-        # --config-dir and hydra.searchpath are needed to repeat the run, and are not among the task's overrides.
-        own = [source.path for source in state.runtime.config_sources if "command-line" in source.provider]
-        paths = ["hydra.searchpath=[{}]".format(",".join(f"'file://{path}'" for path in own))] if own else []
-        composed, folder = Composed.of(config, [*paths, *state.overrides.task]), Path(state.runtime.output_dir)
         try:
+            composed, folder = Composed.of(config, state), Path(state.runtime.output_dir)
             if state.mode == RunMode.MULTIRUN:
                 from bertune.sweeps.job import run_job
 
@@ -65,14 +62,16 @@ def command(args: argparse.Namespace) -> None:
         except UserError as error:
             if _this_process() == launching_process:
                 _exit_with(error)
-            raise  # the launcher carries it back
+            raise  # Hydra's launcher reports it in the launching process
 
     def open_sweep(config: DictConfig) -> None:
         from bertune.sweeps.folder import Sweep
 
         check_started_once(config.trainer.num_nodes)
         folder = Path(config.hydra.sweep.dir).absolute()
-        sweep = Sweep(folder, config.keep_best, config.report_texts, config.head._target_, force, launcher_of(config))
+        fixed, swept = split_sweep(config)
+        heads = head_classes([*location_arguments(config.hydra), *fixed], swept)
+        sweep = Sweep(folder, config.keep_best, config.report_texts, heads, force, launcher_of(config))
         held.enter_context(sweep.opened())
         sweep.save_config(config)
         sweeps.append(sweep)
@@ -100,16 +99,18 @@ def command(args: argparse.Namespace) -> None:
 
 
 def _for_hydra(arguments: Sequence[str]) -> list[str]:
-    """Where only hydra.run.dir is given, it is a sweep's folder too."""
-    given = list(map(quoted, arguments))
-    if any(argument.startswith("hydra.sweep.dir=") for argument in given):
-        return given
-    twins = ([argument, re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", argument)] for argument in given)
-    return [part for pair in twins for part in dict.fromkeys(pair)]
+    """Quote the arguments. Unless hydra.sweep.dir is given, hydra.run.dir names a sweep's folder too."""
+    has_sweep_dir = any(argument.startswith("hydra.sweep.dir=") for argument in arguments)
+    result = []
+    for argument in map(quoted, arguments):
+        result.append(argument)
+        if argument.startswith("hydra.run.dir=") and not has_sweep_dir:
+            result.append(argument.replace("run", "sweep", 1))
+    return result
 
 
 def _exit_with(error: Exception) -> NoReturn:
-    """Hydra would turn a callback's exception into a warning, and after a job's it would go on to the next job."""
+    """Exit instead of raising, since Hydra would only warn of a callback's exception, and go on after a job's."""
     terminal.error(str(error))
     sys.exit(1)
 

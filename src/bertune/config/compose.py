@@ -1,12 +1,18 @@
-"""From Hydra's composed config to checked settings, with errors in the user's terms."""
+"""Composing settings with Hydra, and explaining Hydra's errors."""
 
+import argparse
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import hydra
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.conf import HydraConf
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from hydra.utils import instantiate
@@ -18,33 +24,40 @@ from bertune.config.overrides import by_key
 from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
 from bertune.config.schema import Config, unknown_key, validate
+from bertune.config.user_configs import PRIMARY, composed_files, location_arguments
 from bertune.errors import UserError, first_line
 
+if TYPE_CHECKING:
+    from lightning import Callback
+
 HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
-_NOT_OF_ONE_RUN = re.compile(r"[+~]*(hydra[./](?!searchpath)|sweep=|search[.=]|keep_best=)")
+HEAD_KEYS = ("head", "head._target_", "experiment")  # sweeping over one of these may change the head's class
+_SWEEP_OVERRIDE = re.compile(r"[+~]*(sweep=|search[.=]|keep_best=)")
 
 
 @dataclass
 class Composed:
-    """What Hydra made of a command line, as plain data."""
+    """The settings that Hydra composed, as plain, unchecked data."""
 
     values: dict[str, Any]
-    overrides: list[str]  # those that would repeat it as a single run
-    search: dict[str, Any] | None
+    overrides: list[str]  # the arguments that would repeat it as a single run
+    search: dict[str, object] | None
 
     @classmethod
-    def of(cls, config: DictConfig, overrides: Iterable[str]) -> "Composed":
-        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        overrides = [override for override in overrides if not _NOT_OF_ONE_RUN.match(override)]
-        given = by_key(overrides)
-        if "model.freeze" in given and "optim.lr" not in given and OmegaConf.select(own, "model.freeze") == "all":
-            OmegaConf.update(own, "optim.lr", HEAD_ALONE_LR, force_add=True)
-        values: Any = OmegaConf.to_container(own, resolve=True)
+    def of(cls, config: DictConfig, state: HydraConf) -> "Composed":
+        """`state` is the config's `hydra` node, and the Hydra that composed it must still be running."""
+        config = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        overrides = [override for override in state.overrides.task if not _SWEEP_OVERRIDE.match(override)]
+        rate_files = [file for file in composed_files(state) if file.sets("optim.lr")]
+        user_chose_rate = "optim.lr" in by_key(overrides) or (rate_files and rate_files[-1].is_users)
+        if OmegaConf.select(config, "model.freeze") == "all" and not user_chose_rate:
+            OmegaConf.update(config, "optim.lr", HEAD_ALONE_LR, force_add=True)
+        values: Any = OmegaConf.to_container(config, resolve=True)
         search = values.pop("search", None)
-        return cls(values, overrides, search)
+        return cls(values, [*location_arguments(state), *overrides], search)
 
     def config(self) -> Config:
-        return to_config(self.values)
+        return validate(Config, self.values)
 
 
 @dataclass
@@ -54,22 +67,55 @@ class HydraSettings:
     sweep_dir: str
 
 
-def compose(overrides: Iterable[str]) -> tuple[Composed, HydraSettings]:
-    """The settings, and Hydra's own."""
-    overrides = list(map(quoted, overrides))
+def compose(arguments: Iterable[str]) -> tuple[Composed, HydraSettings]:
+    """Compose a run's settings, and Hydra's own. Besides overrides, it takes `--config-dir` and `--config-name`."""
+    location, overrides = _parse_location(arguments)
     with own_hydra(), explained():
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            config = hydra.compose("config", overrides, return_hydra_config=True)
-        own = config.hydra  # read here, while the resolvers that it needs are registered
-        settings = HydraSettings(own.mode == RunMode.MULTIRUN, str(own.run.dir), str(own.sweep.dir))
-        return Composed.of(config, overrides), settings
+        hydra.version.setbase("1.3")
+        # `hydra.initialize_config_dir` has no counterpart of --config-dir, so this follows `hydra.main`.
+        search_path = create_config_search_path(str(CONF))
+        if location.config_dir:
+            if not (folder := Path(location.config_dir).expanduser().absolute()).is_dir():
+                raise UserError(f"The config folder {folder} does not exist.")
+            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
+        Hydra.create_main_hydra2("bertune", search_path)
+        config = hydra.compose(location.config_name, list(map(quoted, overrides)), return_hydra_config=True)
+        state = config.hydra  # read here, while the resolvers that it needs are registered
+        settings = HydraSettings(state.mode == RunMode.MULTIRUN, str(state.run.dir), str(state.sweep.dir))
+        return Composed.of(config, state), settings
+
+
+def split_location(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate Hydra's `--config-dir` and `--config-name` from the overrides."""
+    location, overrides = _parse_location(arguments)
+    return [f"--{name.replace('_', '-')}={value}" for name, value in vars(location).items() if value], overrides
+
+
+def _parse_location(arguments: Iterable[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--config-name", "-cn", default=PRIMARY)
+    try:
+        return parser.parse_known_args(list(arguments))
+    except argparse.ArgumentError as error:
+        raise UserError(str(error)) from error
+
+
+def head_classes(fixed: Sequence[str], swept: Mapping[str, Iterable[str]]) -> set[str]:
+    """The custom head classes that a command names, with its `fixed` overrides and any value of a `swept` key."""
+    variants = [[f"{key}={value}"] for key in swept if key.lstrip("+") in HEAD_KEYS for value in swept[key]]
+    classes = set()
+    for variant in [[], *variants]:
+        with suppress(UserError):  # the job with these settings reports the mistake
+            classes.add(compose([*fixed, *variant])[0].values["head"].get("_target_"))
+    return classes - {None}
 
 
 def to_config(values: Mapping[str, object]) -> Config:
     return validate(Config, values)
 
 
-def build_callbacks(config: Config) -> list[Any]:
+def build_callbacks(config: Config) -> list["Callback"]:
     from lightning import Callback
 
     try:
@@ -84,6 +130,7 @@ def build_callbacks(config: Config) -> list[Any]:
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turn Hydra's errors into a UserError."""
     try:
         yield
     except (HydraException, OmegaConfBaseException) as error:
@@ -94,11 +141,13 @@ def _explain(error: HydraException | OmegaConfBaseException) -> UserError:
     """Hydra's own advice for a mistyped key is to add it with `+`, which would hide the mistake."""
     if key := re.search(r"Could not override '([^']+)'", str(error)):
         return unknown_key(key[1])
+    if name := re.search(r"Cannot find primary config '(.+?)'", str(error)):
+        return UserError(f"There is no config named {name[1]}. Give its folder with --config-dir.")
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, choice = error.missing_cfg_file.rpartition("/")
         if choice.startswith("submitit"):
             return UserError("This needs Hydra's Submitit launcher. In bertune's folder, run: pip install \".[slurm]\"")
-        hint = " Any other model goes by model.name=HUB_ID." if group == "model" else ""
+        hint = " For any other model, give model.name=HUB_ID." if group == "model" else ""
         return UserError(f"There is no {group}={choice}. Choose from {', '.join(error.options)}.{hint}")
     if isinstance(error, OverrideParseException):
         return UserError(

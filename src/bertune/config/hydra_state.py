@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
@@ -20,14 +19,14 @@ _STATE_OF_AN_APP = (GlobalHydra, JobRuntime, VersionBase)
 
 @contextmanager
 def own_hydra() -> Iterator[None]:
-    """Put the caller's Hydra aside for the block: its app, version, resolvers and stored configs.
+    """Run the block with a fresh Hydra, then restore the caller's app, version, resolvers and stored configs.
 
     `Singleton.get_state` would hand back copies, and the caller's references to the originals would go stale.
     """
     Plugins.instance()  # plugins register their configs once only, so that must not happen inside the block
     store = ConfigStore.instance()
     instances, resolvers, configs = Singleton._instances, BaseContainer._resolvers, store.repo
-    Singleton._instances = {kind: one for kind, one in instances.items() if kind not in _STATE_OF_AN_APP}
+    Singleton._instances = {kind: instance for kind, instance in instances.items() if kind not in _STATE_OF_AN_APP}
     BaseContainer._resolvers = dict(resolvers)
     # Hydra would take a caller's schema named `config` for that of our config.yaml.
     store.repo = {name: node for name, node in configs.items() if name in ("hydra", "_dummy_empty_config_.yaml")}
@@ -40,15 +39,15 @@ def own_hydra() -> Iterator[None]:
 @contextmanager
 def command_line(arguments: Sequence[str]) -> Iterator[None]:
     """Have a `hydra.main` function read `arguments`, and raise its errors instead of printing them."""
-    parser: Any = argparse.ArgumentParser
-    argv, full_error, check_help = sys.argv, os.environ.get("HYDRA_FULL_ERROR"), getattr(parser, "_check_help", None)
+    argv, full_error = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
+    check_help = getattr(argparse.ArgumentParser, "_check_help", None)
     sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0], *arguments], "1"
     # Python 3.14 checks each option's help text, and rejects the lazy object that Hydra 1.3 gives for one.
-    parser._check_help = lambda *_: None
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        sys.argv, parser._check_help = argv, check_help
+        sys.argv, argparse.ArgumentParser._check_help = argv, check_help  # type: ignore[attr-defined]
         if full_error is None:
             del os.environ["HYDRA_FULL_ERROR"]
         else:

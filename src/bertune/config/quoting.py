@@ -17,15 +17,15 @@ _TOKEN = re.compile(r"""(?:^|(?<=[,\[{(:]))\s*(?:'(?:\\.|[^'])*'|"(?:\\.|[^"])*"
 
 def split_overrides(line: str) -> list[str]:
     """The overrides in one string. A space ends a value only if another override follows."""
-    return [part for part in re.split(rf"\s+(?={_KEY}=|~\w)", line.strip()) if part]
+    return [part for part in re.split(rf"\s+(?={_KEY}=|~\w|--config-(?:dir|name)=)", line.strip()) if part]
 
 
 def quoted(argument: str) -> str:
-    """An override in a form that Hydra reads. Lists and sweeps stay what they are, and other arguments as they are."""
+    """Quote an override's value if Hydra could not read it. Lists and sweeps keep their structure."""
     key, equals, value = argument.partition("=")
     if not equals or not re.fullmatch(_KEY, key):
         return argument
-    if key.lstrip("+") in _PATHS and re.search(r"[,\[\]{}]", value) and _exists(value):  # a name, and not a list
+    if key.lstrip("+") in _PATHS and re.search(r"[,\[\]{}]", value) and _exists(value):  # a file, not a list
         return f"{key}={as_string(value)}"
     return argument if _is_readable(value) else f"{key}={','.join(map(_quoted_item, _items(value)))}"
 
@@ -61,7 +61,8 @@ def _items(value: str) -> Iterator[str]:
 
 
 def as_string(text: str) -> str:
-    if text.startswith("~/"):  # a shell leaves it after `key=`, and Hydra would make a folder named ~
+    """`text` as a quoted string in Hydra's grammar."""
+    if text.startswith("~/"):  # a shell does not expand it after `key=`, and Hydra would make a folder named ~
         text = f"{Path.home()}{text[1:]}"
     return QuotedString(text, Quote.single).with_quotes()
 

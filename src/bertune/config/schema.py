@@ -28,7 +28,7 @@ from bertune.config.field_types import (
 from bertune.errors import UserError, did_you_mean
 
 if TYPE_CHECKING:
-    from pydantic import ConfigDict, TypeAdapter
+    from pydantic import TypeAdapter
     from pydantic_core import ErrorDetails
 
 TaskName = Literal["classification", "regression", "multilabel", "tagging", "qa", "choice", "pretrain"]
@@ -50,7 +50,7 @@ def parse_duration(text: str, key: str) -> float:
 
 
 class _Section:
-    __pydantic_config__: ClassVar["ConfigDict"] = {"allow_inf_nan": False}
+    __pydantic_config__: ClassVar[dict[str, bool]] = {"allow_inf_nan": False}
 
 
 @dataclass

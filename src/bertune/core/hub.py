@@ -15,7 +15,7 @@ def loaded_commit(name: str, kind: Literal["model", "dataset"], revision: str | 
 
 
 def is_gated(error: Exception) -> bool:
-    """Whether a download failed for lack of permission. Only its text tells this from a missing repository."""
+    """Whether a download failed for lack of permission. Only the message tells that from a missing repository."""
     return any(phrase in str(error) for phrase in ("a gated dataset", "a gated repo"))
 
 

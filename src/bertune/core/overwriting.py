@@ -1,7 +1,7 @@
-"""The one rule on replacing and deleting files: only what bertune wrote, and nobody has changed since.
+"""Protecting users' files: bertune replaces or deletes a file only if it wrote it and nobody has changed it since.
 
-Each file's checksum is recorded as it is written. A run or a sweep keeps the records in its own folder, so that they
-move with it. Those of other outputs are in the cache.
+Each file's checksum is recorded as it is written. A run or a sweep keeps the checksums in its own folder, so that they
+move with it. Those of other outputs are in the cache. A file without a matching checksum is called foreign here.
 """
 
 import hashlib
@@ -38,7 +38,7 @@ def writing(path: Path, force: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def writing_in_training(path: Path) -> Iterator[Path]:
-    """For a file that a run cannot do without. A refusal would waste the training, so an edited one is renamed."""
+    """Like `writing`, but a foreign file is renamed instead of refused, since stopping would waste the training."""
     with _recorded(path) as draft:
         yield draft
         if file := _first_foreign_file(path):
@@ -48,7 +48,7 @@ def writing_in_training(path: Path) -> Iterator[Path]:
 
 
 def may_replace(path: Path) -> bool:
-    """For a write or a deletion that can be skipped. If it must be, the user is told."""
+    """Whether `path` is safe to replace or delete. If it is not, the user is told that it stays."""
     if file := _first_foreign_file(path):
         terminal.note(f"{_reason(file, path)} {path.name} is left as it is.")
     return file is None
@@ -70,7 +70,7 @@ def adopt(path: Path, is_ours: Callable[[Path], bool]) -> None:
 
 
 def claim(path: Path, force: bool) -> None:
-    """Check now for a write that comes later. With `force`, that write may replace what is there now."""
+    """Check early for a later write. With `force`, record the present content so that the write may replace it."""
     check_replaceable(path, force)
     if force and _first_foreign_file(path):
         if all(map(_is_regular, files_of(path))):
@@ -82,6 +82,7 @@ def claim(path: Path, force: bool) -> None:
 
 @contextmanager
 def _recorded(path: Path) -> Iterator[Path]:
+    """`storage.replacing`, with the new files' checksums recorded."""
     with replacing(path) as draft:
         yield draft
         checksums = {path / file.relative_to(draft): _checksum(file) for file in files_of(draft)}
@@ -106,7 +107,7 @@ def _first_foreign_file(path: Path) -> Path | None:
 
 
 def _is_nested(file: Path, path: Path) -> bool:
-    """The folders that bertune writes are flat, so even an export of its own in `model/onnx` is an addition."""
+    """bertune writes flat folders, so a user added any subfolder, even an export in `model/onnx`."""
     return path not in (file, file.parent)
 
 

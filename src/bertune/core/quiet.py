@@ -1,4 +1,4 @@
-"""Keeping the libraries from talking over us."""
+"""Hiding the log messages, warnings and progress bars of libraries."""
 
 import logging
 import warnings
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Hide the libraries' advice and loading reports. What matters in them, we check and say ourselves."""
+    """Hide the libraries' advice and loading reports. bertune makes the checks that matter itself."""
     from transformers.utils import logging as transformers_logging
 
     loggers = [

@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 # A temporary name says which process on which machine made it: `.model.1234@89abcdef.partial`.
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
@@ -25,9 +24,9 @@ def cache_folder() -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path beside `path` to write a file or folder at. It takes over only if the block succeeds.
+    """Yield a temporary path to write a file or folder at. It replaces `path` only if the block succeeds.
 
-    It does not ask whose `path` is. For anything that a user may have made or edited, see `bertune.core.overwriting`.
+    It replaces whatever is there. For anything that a user may have made or edited, see `bertune.core.overwriting`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     tidy_up(path.parent)
@@ -64,10 +63,10 @@ def tidy_up(folder: Path, locked: Collection[str] = ()) -> None:
 
 
 def _is_abandoned(temporary: Path, pid: int, host: str) -> bool:
-    """Whether its process has ended. Where that cannot be asked, as on another machine, its age decides."""
+    """Whether the process that wrote it has ended. If that is unknown, as on another machine, its age decides."""
     if host == _HOST and os.name == "posix":
         try:
-            os.kill(pid, 0)  # sends nothing
+            os.kill(pid, 0)  # signal 0 only checks that the process exists
         except ProcessLookupError:
             return True
     return time.time() - temporary.lstat().st_ctime > ABANDONED_AFTER_SECONDS
@@ -92,6 +91,6 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

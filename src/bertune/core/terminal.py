@@ -13,7 +13,7 @@ from rich.text import Text
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Under `| tee`, Ctrl-C closes the pipe first. The run must live on to save itself."""
+        """Under `| tee`, Ctrl-C closes the pipe first. The run must continue, to save its checkpoint."""
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
@@ -35,7 +35,7 @@ def say(heading: str = "", text: str = "") -> None:
 
 
 def say_weighted(heading: str, text: str, words: Sequence[tuple[str, str, float]]) -> None:
-    """Each word, after its space, on green if its weight is positive and on red if not: the heavier, the deeper."""
+    """Print (space, word, weight) triples on green for a positive weight and red otherwise, darker for larger ones."""
     heaviest = max((abs(weight) for *_, weight in words), default=0) or 1
     line = Text.assemble((f"{_printable(heading):<9} ", "bold"), text)
     for space, word, weight in words:
@@ -70,7 +70,7 @@ def duration(seconds: float) -> str:
 
 
 def waiting(text: str) -> AbstractContextManager:
-    """A spinner, in a terminal only."""
+    """Show a spinner during the block, if the output is a terminal."""
     return _err.status(text) if _err.is_interactive else nullcontext()
 
 

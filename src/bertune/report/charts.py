@@ -13,7 +13,7 @@ class Series:
     ys: Sequence[float] | np.ndarray
     name: str = ""
     style: str = "line"  # any of line, dots, cloud and guide
-    colour: int | None = 0  # a place in the palette; None is grey
+    colour: int | None = 0  # an index into the palette; None is grey
     most_points: int = 200  # of a line; a longer one is averaged down
 
     @property
@@ -34,6 +34,7 @@ class Axis:
     high: float = 1.0
 
     def fit(self, values: np.ndarray) -> None:
+        """Choose round ticks that cover `values`."""
         if self.names:
             self.low, self.high, self.ticks = -0.5, len(self.names) - 0.5, list(enumerate(self.names))
             return
@@ -42,10 +43,13 @@ class Axis:
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
-        ticks = np.arange(first - (first == last), last + (first == last) + 1) * step
+        if first == last:
+            first, last = first - 1, last + 1
+        ticks = np.arange(first, last + 1) * step
         self.low, self.high, self.ticks = ticks[0], ticks[-1], [(tick, f"{tick:,.7g}") for tick in ticks]
 
     def place(self, value: float, start: float, end: float) -> float:
+        """The coordinate of `value` on an axis drawn from `start` to `end`."""
         return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
 
 
@@ -58,9 +62,9 @@ class Chart:
     caption: str = ""
 
     def __post_init__(self) -> None:
-        self.series = [one for one in self.series if len(one.xs)]
+        self.series = [series for series in self.series if len(series.xs)]
         if self.series:
-            xs, ys = np.concatenate([one.points for one in self.series]).T
+            xs, ys = np.concatenate([series.points for series in self.series]).T
             self.x.fit(xs)
             self.y.fit(ys)
 

@@ -7,7 +7,7 @@ from bertune.runs import Run
 
 
 def read_curves(run: Run) -> dict[str, tuple[list[int], list[float]]]:
-    """The steps and values of whatever was logged. Where a resumed run repeats steps, its values count."""
+    """The steps and values of each logged metric. Where a resumed run repeats a step, the later value counts."""
     curves: dict[str, dict[int, float]] = {}
     for file in sorted(run.path.glob("logs/version_*/metrics.csv"), key=lambda path: (len(str(path)), path)):
         with file.open(encoding="utf-8", newline="") as lines:

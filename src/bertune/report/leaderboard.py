@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from bertune.core import terminal
 from bertune.core.overwriting import adopt, claim, may_replace, writing
 from bertune.data.files.writers import write_csv
 from bertune.runs.jobs import Job
 from bertune.runs.ranking import Group, Ranking, rank
+from bertune.runs.records import JobRecord, RunRecord, TrainedRecord
 
 
 def describe(settings: dict[str, str]) -> str:
@@ -34,14 +34,14 @@ def show_ranking(ranking: Ranking) -> None:
         terminal.table(lines)
         terminal.say()
         terminal.say("Verdict", comparable.verdict)
-    for job in [job for job in ranking.unfinished if job.result.get("error")][:5]:
-        terminal.note(job.result["error"], f"Job {job.name}", "red")
+    for job in [job for job in ranking.unfinished if job.record.error][:5]:
+        terminal.note(str(job.record.error), f"Job {job.name}", "red")
     if len(ranking.tables) > 1:
-        terminal.note("Jobs with different validation rows or metrics cannot be compared, and are ranked apart.")
+        terminal.note("Jobs with different validation rows or metrics cannot be compared, and are ranked separately.")
 
 
-def _unfinished_line(ranking: Ranking, job: Job) -> list[str]:
-    return [describe(ranking.settings(job)), job.name, "-", "-", "-", job.status]
+def _unfinished_line(ranking: Ranking, job: Job[JobRecord]) -> list[str]:
+    return [describe(ranking.settings(job)), job.name, "-", "-", "-", job.record.status]
 
 
 def write_summary(ranking: Ranking, path: Path, texts: bool) -> None:
@@ -53,27 +53,27 @@ def write_summary(ranking: Ranking, path: Path, texts: bool) -> None:
             write_csv(({name: row.get(name) for name in columns} for row in rows), file)
 
 
-def claim_summary(path: Path, jobs: list[Job], force: bool) -> None:
+def claim_summary(path: Path, jobs: list[Job[JobRecord]], force: bool) -> None:
     """Refuse now if `path` is not the summary that bertune wrote of `jobs`."""
     adopt(path, lambda file: _agrees_with(file, jobs))
     claim(path, force)
 
 
-def _agrees_with(summary: Path, jobs: list[Job]) -> bool:
-    """A summary from before bertune kept checksums is known by its cells, which must be what its jobs say."""
+def _agrees_with(summary: Path, jobs: list[Job[JobRecord]]) -> bool:
+    """A summary from bertune 0.1 has no checksum, so it is recognised by its cells, which must match its jobs."""
     try:
         with summary.open(encoding="utf-8", newline="") as file:
             found = {row["job"]: row for row in csv.DictReader(file, strict=True)}
     except (UnicodeError, csv.Error, KeyError):
         return False
-    # A job that had not finished then may have been resumed since, so what bertune says of it is not compared.
+    # A job that had not finished then may have been resumed since, so its cells are not compared.
     unfinished = {name for name, row in found.items() if row.get("status") != "finished"}
-    as_then = [
-        replace(job, result=job.result | {"status": "failed"}) if job.name in unfinished else job
+    as_written = [
+        replace(job, record=job.record.model_copy(update={"status": "failed"})) if job.name in unfinished else job
         for job in jobs
         if job.name in found
     ]
-    expected = {row["job"]: row for row in _rows(rank(as_then))}
+    expected = {row["job"]: row for row in _rows(rank(as_written))}
     if not found or found.keys() != expected.keys():
         return False
     return all(
@@ -89,21 +89,23 @@ def _comparable(cell: object) -> str:
     return "" if cell is None else re.sub(r"^('+|tied(, |$))", "", str(cell))
 
 
-def _rows(ranking: Ranking) -> Iterator[dict[str, Any]]:
-    def row(job: Job, place: int | None = None, **more: Any) -> dict[str, Any]:
-        result = job.result
-        seed = result["config"]["seed"] if "config" in result else job.overrides.get("seed")
-        scores = {
-            f"{split}_{name}": value for split, one in result.get("metrics", {}).items() for name, value in one.items()
-        }
-        first = {"rank": place, "job": job.name, "status": job.status, **ranking.settings(job), "seed": seed}
-        return first | more | scores | {"train_seconds": result.get("train_seconds"), "error": job.shareable_error}
-
+def _rows(ranking: Ranking) -> Iterator[dict[str, object]]:
     for number, comparable in enumerate(ranking.tables, 1):
         for place, group in enumerate(comparable.groups, 1):
-            summary = {"mean": round(group.mean, 6), "spread": group.spread and round(group.spread, 6)}
-            summary |= {"table": number} if len(ranking.tables) > 1 else {}
-            yield from (
-                row(job, place, monitor=comparable.monitor, **summary, remark=remark(group)) for job in group.jobs
-            )
-    yield from map(row, ranking.unfinished)
+            summary: dict[str, object] = {"monitor": comparable.monitor, "mean": round(group.mean, 6)}
+            summary["spread"] = group.spread and round(group.spread, 6)
+            if len(ranking.tables) > 1:
+                summary["table"] = number
+            yield from (_row(ranking, job, place, summary | {"remark": remark(group)}) for job in group.jobs)
+    yield from (_row(ranking, job, None, {}) for job in ranking.unfinished)
+
+
+def _row(ranking: Ranking, job: Job[JobRecord], place: int | None, summary: dict[str, object]) -> dict[str, object]:
+    record, seconds = job.record, None
+    seed = record.config.seed if isinstance(record, RunRecord) else job.overrides.get("seed")
+    row = {"rank": place, "job": job.name, "status": record.status, **ranking.settings(job), "seed": seed, **summary}
+    if isinstance(record, TrainedRecord):
+        seconds = record.train_seconds
+        for split, scores in record.metrics.items():
+            row |= {f"{split}_{name}": value for name, value in scores.items()}
+    return row | {"train_seconds": seconds, "error": job.shareable_error}

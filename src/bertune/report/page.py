@@ -4,8 +4,8 @@ import base64
 import functools
 import hashlib
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -33,5 +33,5 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render(template: str, content: dict[str, Any], folder: Path, texts: bool) -> str:
+def render(template: str, content: Mapping[str, object], folder: Path, texts: bool) -> str:
     return _environment().get_template(template).render(content, name=folder.resolve().name, texts=texts)

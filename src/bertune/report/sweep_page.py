@@ -2,7 +2,6 @@
 
 import statistics
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from bertune.report.curves import read_curves
 from bertune.report.leaderboard import describe, remark
 from bertune.runs.ranking import ComparableRuns, Ranking
 
-COLOURED = 6  # the best groups; the others are grey
+COLOURED = 6  # how many of the best groups get a colour; the others are grey
 
 
-def sweep_page(ranking: Ranking) -> dict[str, Any]:
+def sweep_page(ranking: Ranking) -> dict[str, object]:
     boards = [
         {
             "comparable": comparable,
@@ -31,15 +30,16 @@ def _charts(comparable: ComparableRuns) -> list[Chart]:
     for place, group in reversed(list(enumerate(comparable.groups))):  # the best is drawn last, on top
         name, colour = describe(group.settings), place if place < COLOURED else None
         for job in group.jobs:
-            history = job.result["history"]
+            record = job.record
             steps, values = read_curves(job.run).get("train/loss", ([], []))
-            # Settings differ in their steps, so the curves share time instead.
-            seconds = np.array(steps) * job.result["train_seconds"] / job.result["train_steps"]
+            # Jobs differ in their number of steps, so the x axis is time.
+            seconds = np.array(steps) * record.train_seconds / record.train_steps
             losses.append(Series(seconds, values, name, "line", colour, most_points=25))
-            times, metrics = ([entry[key] for entry in history] for key in ("train_seconds", "metrics"))
-            scores.append(Series(times, [one[comparable.monitor] for one in metrics], name, "line dots", colour))
-            costs.append(Series([job.result["train_seconds"]], [job.score], name, "dots", colour))
-    if all(len(one.xs) == 1 for one in scores):  # they would repeat the last chart
+            times = [validation.train_seconds for validation in record.history]
+            monitored = [validation.metrics[comparable.monitor] for validation in record.history]
+            scores.append(Series(times, monitored, name, "line dots", colour))
+            costs.append(Series([record.train_seconds], [record.score], name, "dots", colour))
+    if all(len(series.xs) == 1 for series in scores):  # single points would only repeat the last chart
         scores = []
     charts = {
         "Training loss": ("loss", losses),
@@ -53,13 +53,14 @@ def _effect(comparable: ComparableRuns, key: str) -> Chart:
     """Every job's score by its value of one setting, and the mean for each value."""
     scores: dict[str, list[float]] = defaultdict(list)
     for group in comparable.groups:
-        scores[group.settings[key]] += [job.score for job in group.jobs]
+        scores[group.settings[key]] += [job.record.score for job in group.jobs]
     try:
         values = sorted(scores, key=float)
         numbers = list(map(float, values))
     except ValueError:
         values, numbers = sorted(scores), []
-    places = numbers if len(numbers) > COLOURED else list(map(float, range(len(values))))  # many values make a scale
+    # A few values are shown as categories, and many numbers on a numeric axis.
+    places = numbers if len(numbers) > COLOURED else list(map(float, range(len(values))))
     counts = [len(scores[value]) for value in values]
     series = [
         Series(np.repeat(places, counts), np.concatenate([scores[value] for value in values]), "", "dots", None),

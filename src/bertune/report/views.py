@@ -1,8 +1,8 @@
-"""Ways to look at a split's scored records."""
+"""The tables and charts that a run's report makes from its validation predictions."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,47 +16,48 @@ MISTAKES, MISTAKE_CHARACTERS = 20, 1500
 CONFIDENCE_BINS, LENGTH_BINS = 10, 5
 
 
-def confusion(task: Task, records: Sequence[Record]) -> dict[str, Any]:
-    """Of many classes, those in the commonest confusions."""
+def confusion(task: Task, records: Sequence[Record]) -> dict[str, object]:
+    """The confusion matrix. With many classes, it shows only those that are confused most often."""
     counts = Counter((record["label"], record["prediction"]) for record in records)
     confused = [name for pair, _ in counts.most_common() if pair[0] != pair[1] for name in pair]
     shown = list(dict.fromkeys([*confused, *task.labels]))[:MATRIX_CLASSES]
     labels, totals = [name for name in task.labels if name in shown], Counter(record["label"] for record in records)
     rows = [[(counts[true, other], counts[true, other] / (totals[true] or 1)) for other in labels] for true in labels]
-    return {"labels": labels, "rows": rows, "whole": len(labels) == len(task.labels)}
+    return {"labels": labels, "rows": rows, "complete": len(labels) == len(task.labels)}
 
 
-def classes(task: Task, records: Sequence[Record]) -> dict[str, Any]:
-    """The weakest first."""
+def classes(task: Task, records: Sequence[Record]) -> dict[str, object]:
+    """Precision, recall and F1 for each class, the weakest first."""
     outcomes = task.scorer.count_outcomes(records)
     true, found, right = outcomes.true, outcomes.predicted, outcomes.right
+    scores = {name: f1(right[name], found[name], true[name]) for name in true | found}
     rows = [
         {
             "name": name,
             "precision": right[name] / (found[name] or 1),
             "recall": right[name] / (true[name] or 1),
-            "f1": f1(right[name], found[name], true[name]),
+            "f1": scores[name],
             "support": true[name],
         }
-        for name in true | found
+        for name in sorted(scores, key=lambda name: (scores[name], name))[:LISTED_CLASSES]
     ]
-    return {"rows": sorted(rows, key=lambda row: (row["f1"], row["name"]))[:LISTED_CLASSES], "count": len(rows)}
+    return {"rows": rows, "count": len(scores)}
 
 
 def calibration(task: Task, records: Sequence[Record]) -> Chart:
-    """Bins hold equally many rows, since a good model's confidences crowd near 1."""
+    """Accuracy against confidence. Bins hold equally many rows, since a good model's confidences crowd near 1."""
     pairs = np.array([(task.confidence(record), task.scorer.grade(record)) for record in records])
     bins = np.array_split(pairs[pairs[:, 0].argsort(kind="stable")], max(1, min(CONFIDENCE_BINS, len(pairs) // 10)))
-    sure, right = np.array([part.mean(0) for part in bins]).T
-    ends = [min(sure.min(), right.min()), 1]
-    gap = np.average(np.abs(sure - right), weights=list(map(len, bins)))
-    series = [Series(ends, ends, style="guide", colour=None), Series(sure, right, style="line dots")]
-    caption = f"On the dashed line the model is as sure as it is right. It is {100 * gap:.1f} points off on average."
+    confidence, accuracy = np.array([part.mean(0) for part in bins]).T
+    ends = [min(confidence.min(), accuracy.min()), 1]
+    gap = np.average(np.abs(confidence - accuracy), weights=list(map(len, bins)))
+    series = [Series(ends, ends, style="guide", colour=None), Series(confidence, accuracy, style="line dots")]
+    caption = f"A perfectly calibrated model lies on the dashed line. The mean gap is {100 * gap:.1f} points."
     return Chart("Calibration", Axis("confidence"), Axis(task.scorer.GRADE), series, caption)
 
 
 def scatter(task: Task, records: Sequence[Record]) -> Chart:
-    shown = records[:: -(-len(records) // SCATTERED_ROWS)]
+    shown = records[:: math.ceil(len(records) / SCATTERED_ROWS)]
     true, predicted = ([record[key] for record in shown] for key in ("label", "prediction"))
     ends = [min(true), max(true)]
     series = [Series(true, predicted, style="cloud"), Series(ends, ends, style="guide", colour=None)]
@@ -66,8 +67,8 @@ def scatter(task: Task, records: Sequence[Record]) -> Chart:
 VIEWS = {view.__name__: view for view in (confusion, classes, calibration, scatter)}
 
 
-def by_length(task: Task, records: Sequence[Record]) -> list[dict[str, Any]]:
-    lengths, grades, cut = np.array([(one["length"], task.scorer.grade(one), one["cut"]) for one in records]).T
+def by_length(task: Task, records: Sequence[Record]) -> list[dict[str, object]]:
+    lengths, grades, cut = np.array([(row["length"], task.scorer.grade(row), row["cut"]) for row in records]).T
     bins = np.quantile(lengths, np.arange(1, LENGTH_BINS) / LENGTH_BINS).searchsorted(lengths)
     return [
         {
@@ -81,7 +82,7 @@ def by_length(task: Task, records: Sequence[Record]) -> list[dict[str, Any]]:
     ]
 
 
-def mistakes(task: Task, records: Sequence[Record], explanations: dict[str, list[Record]]) -> list[dict[str, Any]]:
+def mistakes(task: Task, records: Sequence[Record], explanations: dict[str, list[Record]]) -> list[dict[str, object]]:
     return [
         {
             "row": record["row"],

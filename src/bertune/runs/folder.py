@@ -1,4 +1,4 @@
-"""The run folder."""
+"""A run's folder: where its files are, reading and writing `result.json`, and the lock that guards it."""
 
 import json
 import shlex
@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from filelock import FileLock, Timeout
 
 from bertune.core import terminal
 from bertune.core.overwriting import RECORDS, adopt, check_replaceable
+from bertune.core.records import Record
 from bertune.core.storage import remove, tidy_up, write_json
 from bertune.errors import UserError, first_line
 
 if TYPE_CHECKING:
-    from bertune.runs.records import RefusedRecord, RunRecord, TrainedRecord
+    from bertune.runs.records import JobRecord, RunRecord, TrainedRecord
 
 FORMAT_VERSION = 1
 LOCK = ".lock"
@@ -29,7 +30,7 @@ _locked_here: set[Path] = set()  # the folders whose lock this process holds
 def exclusive(folder: Path) -> Iterator[None]:
     """Keep other processes from training in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK, timeout=0.5)  # a reader of the status holds it for a moment
+    lock = FileLock(folder / LOCK, timeout=0.5)  # another process may hold it briefly to read the status
     try:
         lock.acquire()
     except Timeout:
@@ -43,7 +44,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 def _is_in_use(folder: Path) -> bool:
-    """The system releases a lock when its process ends, however it ends."""
+    """Whether a live process holds the folder's lock. The system releases it even if the process is killed."""
     if not (folder / LOCK).exists():
         return False
     try:
@@ -53,9 +54,16 @@ def _is_in_use(folder: Path) -> bool:
         return True
 
 
+class Analysis(TypedDict):
+    """The content of `analysis.json`, which is about the validation split."""
+
+    resamples: dict[str, list[float]]  # by metric: its value on each bootstrap draw
+    explanations: dict[str, list[Record]]  # by row number: each word and its weight
+
+
 @dataclass(frozen=True)
 class Run:
-    """A run's files. It serves as a path too, as in `bertune.load(run)`."""
+    """A run's files. It can be passed as a path, as in `bertune.load(run)`."""
 
     path: Path
 
@@ -84,7 +92,7 @@ class Run:
 
     @property
     def holds_runs(self) -> bool:
-        """Whether it is no run itself but a folder of them, such as a sweep's."""
+        """Whether this is a folder of runs, such as a sweep's, rather than a run."""
         return not self.exists and any(self.path.glob("*/result.json"))
 
     @property
@@ -92,12 +100,12 @@ class Run:
         """The content of `result.json`. If its status is `running` and its process is gone, the status is `killed`."""
         result = self._stored_result()
         if result.get("status") == "running" and not _is_in_use(self.path):
-            result = self._stored_result()  # it may have ended properly just now
+            result = self._stored_result()  # it may have finished between the first read and the check
             if result["status"] == "running":
                 result["status"] = "killed"
         return result
 
-    def read_record(self) -> "RefusedRecord | RunRecord":
+    def read_record(self) -> "JobRecord":
         """`result`, typed and checked. Its class says how far the run got."""
         from pydantic import ValidationError  # imported here, since prediction needs no record
 
@@ -148,19 +156,18 @@ class Run:
         return self.path / "analysis.json"
 
     @property
-    def analysis(self) -> dict[str, Any]:
-        """Of the validation split: its metrics' bootstrap `resamples`, and `explanations` by row number."""
-        file = self.analysis_file
+    def analysis(self) -> Analysis:
+        file, empty = self.analysis_file, Analysis(resamples={}, explanations={})
         try:
-            return {"resamples": {}, "explanations": {}} | (json.loads(file.read_bytes()) if file.exists() else {})
+            return empty | json.loads(file.read_bytes()) if file.exists() else empty
         except (ValueError, TypeError) as error:
             raise UserError(f"{file} is damaged: {first_line(error)}") from error
 
     def predictions_file(self, split: str) -> Path:
         return self.path / "predictions" / f"{split}.jsonl"
 
-    def predictions(self, split: str) -> list[dict[str, Any]]:
-        """A split's records, or none if it was not scored."""
+    def predictions(self, split: str) -> list[Record]:
+        """A split's scored rows. The list is empty if the split was not scored."""
         if not (file := self.predictions_file(split)).exists():
             return []
         try:
@@ -170,10 +177,10 @@ class Run:
             raise UserError(f"{file} is damaged: {first_line(error)}") from error
 
     def note_if_unfinished(self) -> None:
-        """For whoever uses the run's model."""
+        """Warn whoever loads this run's model if its training has not finished."""
         if self.path.resolve() in _locked_here:  # the run is scoring its own model
             return
-        with suppress(UserError):  # a model needs no run around it
+        with suppress(UserError):  # a model folder need not be inside a run
             status = self.result["status"]
             if status != "finished":
                 advice = "" if status == "running" else f" To finish it: {self.resume_command}"
@@ -183,7 +190,7 @@ class Run:
                 )
 
     def check_unused(self, force: bool = False) -> None:
-        """For a new run. `force` lets it replace a report or an analysis, but never a run or a sweep."""
+        """Refuse a folder that a new run would overwrite. `force` allows replacing a report, but never a run."""
         taken = ["result.json", "model", "checkpoints", "predictions", "logs/version_*"]
         taken += [SWEEP_CONFIG, STUDY] if self.holds_runs else []
         found = [path for pattern in taken for path in self.path.glob(pattern)]
@@ -192,7 +199,7 @@ class Run:
         if found:
             raise UserError(
                 f"{self.path} already holds {found[0].relative_to(self.path)}, and a run never overwrites another. "
-                "Choose a new hydra.run.dir, or continue a broken-off run with `bertune resume`."
+                "Choose a new hydra.run.dir, or continue an interrupted run with `bertune resume`."
             )
         for file in (self.path / "report.html", self.analysis_file, self.path / "training_rows.npz"):
             check_replaceable(file, force)
@@ -209,9 +216,9 @@ class Run:
             yield
 
     def keep_records(self) -> None:
-        """Keep checksums in this folder from now on.
+        """Store checksums in this folder from now on; see `core.overwriting`.
 
-        An older run has none. There, whatever was changed after the run's own last write is taken to be a user's.
+        A run from bertune 0.1 has none. There, a file that is newer than the run's last write counts as the user's.
         """
         older = self.exists and not (self.path / RECORDS).exists()
         (self.path / RECORDS).mkdir(exist_ok=True)
@@ -228,13 +235,15 @@ class Run:
             adopt(path, is_ours)
 
     def drop_checkpoint(self) -> None:
-        """Whatever else is in its folder stays, such as the checkpoints of a user's callback."""
+        """Delete `last.ckpt`. Other files in its folder stay, such as the checkpoints of a user's callback."""
         remove(self.checkpoint)
         with suppress(OSError):
             self.checkpoint.parent.rmdir()
 
-    def create(self, **fields: Any) -> None:
+    def create(self, **fields: object) -> None:
+        """Write a new `result.json` from plain data."""
         write_json(self.path / "result.json", {"format_version": FORMAT_VERSION, "status": "running", **fields})
 
-    def update(self, **fields: Any) -> None:
+    def update(self, **fields: object) -> None:
+        """Replace top-level keys of `result.json`, and keep the others."""
         write_json(self.path / "result.json", self._stored_result() | fields)

@@ -1,60 +1,62 @@
 """Telling whether two jobs have the same settings, even if one was stored by an older bertune or on another machine."""
 
 import json
-from collections.abc import Collection, Iterator
-from dataclasses import MISSING, dataclass, fields, is_dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from bertune.config.schema import Config
 
-NO_EFFECT = ("logger", "checkpoint", "keep_best", "report_texts")  # on the model
+NO_EFFECT = ("logger", "checkpoint", "keep_best", "report_texts")  # settings that do not change the model
 DATA_PATHS = ("data.source", "data.train", "data.validation", "data.test")
 PATHS = ("model.name", *DATA_PATHS)  # a run stores them as absolute paths
-LOOKED_UP = ("data.source", "data.revision", "model.revision")  # a run stores what they turned out to be
+LOOKED_UP = ("data.source", "data.revision", "model.revision")  # may be given as null; a run stores what it found
 
 
-def identity(config: dict[str, Any]) -> str:
-    """The settings that shape the model, as one string."""
+def identity(config: Mapping[str, object]) -> str:
+    """The settings that affect the model, as one string."""
     return json.dumps({key: value for key, value in config.items() if key not in NO_EFFECT}, sort_keys=True)
 
 
-def flatten(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings that shape the model, by dotted key. A key that is newer than `config` gets its default."""
-    return {key: value for key, value in _leaves(Config, config) if key.partition(".")[0] not in NO_EFFECT}
+def flatten(config: Config) -> dict[str, object]:
+    """The settings that affect the model, by dotted key."""
+    values = {key: attrgetter(key)(config) for key, _ in _leaves()}
+    return {key: None if value == {} else value for key, value in values.items()}
 
 
-def _leaves(schema: Any, values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for field in fields(schema):
-        if is_dataclass(field.type):
-            yield from _leaves(field.type, values.get(field.name, {}), f"{prefix}{field.name}.")
+def _leaves() -> Iterator[tuple[str, Field]]:
+    for section in fields(Config):
+        if section.name in NO_EFFECT:
+            continue
+        if is_dataclass(section.type):
+            yield from ((f"{section.name}.{field.name}", field) for field in fields(section.type))
         else:
-            value = values.get(field.name, None if field.default is MISSING else field.default)
-            yield prefix + field.name, None if value == {} else value
+            yield section.name, section
 
 
 @dataclass(frozen=True)
 class Settings:
-    values: dict[str, Any]  # from `flatten`
+    values: dict[str, object]  # from `flatten`
     overrides: dict[str, str]  # what the user typed, by key
 
     @property
     def identity(self) -> str:
-        """Equal for settings that were given in the same form. A key that is at its default plays no part."""
-        defaults = flatten({})
+        """Equal for identical settings. Keys at their default are left out, so adding a new key changes nothing."""
+        defaults = {key: None if field.default is MISSING else field.default for key, field in _leaves()}
         return identity({key: value for key, value in self.values.items() if value != defaults[key]})
 
     def matches(self, other: "Settings", ignored: Collection[str] = ()) -> bool:
         return all(self.agrees_on(key, other) for key in self.values if key not in ignored)
 
     def agrees_on(self, key: str, other: "Settings") -> bool:
-        """Whether the values are equal, or are two forms of one choice: as typed and as stored, or on two machines."""
+        """Whether the values are equal, or name the same thing, as a relative path and its stored absolute form do."""
         ours, theirs = self.values[key], other.values[key]
         if ours == theirs and type(ours) is type(theirs):  # to Lightning, 1 is one batch and 1.0 is all of them
             return True
         if key not in (*PATHS, *LOOKED_UP):
             return False
-        if key in PATHS and ours and theirs and _absolute(ours) == _absolute(theirs):
+        if key in PATHS and ours and theirs and _absolute(str(ours)) == _absolute(str(theirs)):
             return True
 
         origins = (key, key.partition(".")[0], "experiment")  # the overrides that can have set it
@@ -64,7 +66,7 @@ class Settings:
             return True
         if ours is None or theirs is None:
             return key in LOOKED_UP
-        shorter, longer = sorted((Path(ours).parts, Path(theirs).parts), key=len)
+        shorter, longer = sorted((Path(str(ours)).parts, Path(str(theirs)).parts), key=len)
         return longer[-len(shorter) :] == shorter  # a relative path from a config file, and its absolute form
 
 

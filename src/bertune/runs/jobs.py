@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 
 from bertune.config.overrides import by_key
 from bertune.core import terminal
@@ -11,58 +11,55 @@ from bertune.errors import UserError
 from bertune.runs import Run
 from bertune.runs.identity import Settings, flatten
 from bertune.runs.privacy import run_omits_texts
+from bertune.runs.records import JobRecord, RunRecord, TrainedRecord
 
 
 @dataclass(frozen=True)
-class Job:
+class Job[R: JobRecord]:
+    """A run that was found in a folder. `R` says how far it is known to have got."""
+
     run: Run
-    result: dict[str, Any]
-    name: str  # its folder, within the one that was searched
-
-    @property
-    def status(self) -> str:
-        return self.result["status"]
-
-    @property
-    def score(self) -> float:
-        return self.result["metrics"]["validation"][self.result["monitor"]]
-
-    @property
-    def loss(self) -> float:
-        """For breaking ties."""
-        return self.result["metrics"]["validation"].get("loss", 0.0)
+    record: R
+    name: str  # its path within that folder
 
     @cached_property
     def overrides(self) -> dict[str, str]:
         """What the user set, by key."""
-        return by_key(self.result.get("overrides", ()))
+        return by_key(self.record.overrides)
 
     @cached_property
-    def settings(self) -> Settings:
-        return Settings(flatten(self.result["config"]), self.overrides)
+    def settings(self: "Job[RunRecord]") -> Settings:
+        return Settings(flatten(self.record.config), self.overrides)
 
     @property
-    def training_data(self) -> tuple[Any, ...]:
-        """Equal for jobs that learnt from the same data. With a limit, each seed draws other rows of it."""
-        data = self.result["config"]["data"]
-        if data["limit_train"]:
-            source = (data[key] for key in ("source", "subset", "train", "limit_train"))
-            return self.result["data"]["validation_fingerprint"], *source
-        return (self.result["data"]["fingerprint"],)
+    def training_data(self: "Job[RunRecord]") -> tuple[object, ...]:
+        """Equal for jobs that trained on the same data. With `data.limit_train`, each seed draws different rows."""
+        data = self.record.config.data
+        if data.limit_train:
+            return self.record.data.validation_fingerprint, data.source, data.subset, data.train, data.limit_train
+        return (self.record.data.fingerprint,)
 
     @property
     def shareable_error(self) -> str | None:
         """An error may quote the data, so it is withheld if the job's texts are."""
-        error = self.result.get("error")
-        return None if error and run_omits_texts(self.run.path, self.result) else error
+        error = self.record.error
+        return None if error and run_omits_texts(self.run.path, self.record) else error
 
 
-def find_jobs(folder: Path) -> list[Job]:
+def has_begun(job: Job[JobRecord]) -> TypeGuard[Job[RunRecord]]:
+    return isinstance(job.record, RunRecord)
+
+
+def has_finished(job: Job[JobRecord]) -> TypeGuard[Job[TrainedRecord]]:
+    return job.record.status == "finished"
+
+
+def find_jobs(folder: Path) -> list[Job[JobRecord]]:
     """Every run in or below `folder`."""
     jobs = []
     for run in (Run(file.parent) for file in folder.rglob("result.json")):
         try:
-            jobs.append(Job(run, run.result, run.path.relative_to(folder).as_posix()))
+            jobs.append(Job(run, run.read_record(), run.path.relative_to(folder).as_posix()))
         except UserError as error:
             terminal.note(f"Leaving out {run.short_path}: {error}")
     return sorted(jobs, key=lambda job: (len(job.name), job.name))

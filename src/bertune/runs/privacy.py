@@ -1,9 +1,9 @@
-"""Remembering that the data's texts are to stay out of a report."""
+"""Whether the user has chosen to keep the data's texts out of a report."""
 
 from pathlib import Path
-from typing import Any
 
 from bertune.config.overrides import by_key
+from bertune.runs.records import JobRecord, RunRecord
 
 FOOTER = b"<footer>Made by bertune."  # as in templates/base.html
 _FOOTER_WITHOUT_TEXTS = FOOTER + b" The data"
@@ -15,8 +15,11 @@ def page_omits_texts(folder: Path) -> bool:
     return page.is_file() and _FOOTER_WITHOUT_TEXTS in page.read_bytes()
 
 
-def run_omits_texts(folder: Path, result: dict[str, Any]) -> bool:
-    """A job that was refused before it began has no config, so its choice is looked for in its other records."""
-    choices = [(result.get(part) or {}).get("report_texts") for part in ("config", "sweep")]
-    choices.append(by_key(result.get("overrides", ())).get("report_texts"))
+def run_omits_texts(folder: Path, record: JobRecord) -> bool:
+    """A job that was refused before it began has no config, so its overrides and its sweep's note count too."""
+    choices = [
+        record.config.report_texts if isinstance(record, RunRecord) else None,
+        record.sweep.report_texts if record.sweep else None,
+        by_key(record.overrides).get("report_texts"),
+    ]
     return any(str(choice).lower() == "false" for choice in choices) or page_omits_texts(folder)

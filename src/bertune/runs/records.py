@@ -16,11 +16,7 @@ Status = Literal["running", "finished", "failed", "interrupted", "pruned", "kill
 Scores = dict[str, float]  # by metric
 
 
-class _Part(BaseModel, frozen=True, defer_build=True):
-    pass
-
-
-class SweepOrigin(_Part, frozen=True):
+class SweepOrigin(BaseModel):
     """The sweep that a run is a job of."""
 
     name: str
@@ -29,7 +25,7 @@ class SweepOrigin(_Part, frozen=True):
     report_texts: JsonValue = None  # unchecked, since a refused job has no config to keep it in
 
 
-class DataRecord(_Part, frozen=True):
+class DataRecord(BaseModel):
     fingerprint: str
     validation_fingerprint: str
     labels: list[str]
@@ -37,7 +33,7 @@ class DataRecord(_Part, frozen=True):
     notes: list[str] = []
 
 
-class Validation(_Part, frozen=True):
+class Validation(BaseModel):
     """One validation during training. Its metrics are from before calibration."""
 
     step: int
@@ -48,18 +44,18 @@ class Validation(_Part, frozen=True):
     warnings: list[str] = []
 
 
-class _AnyRecord(_Part, frozen=True):
+class _BaseRecord(BaseModel):
     status: Status
     overrides: list[str] = []
     sweep: SweepOrigin | None = None
     error: str | None = None
 
 
-class RefusedRecord(_AnyRecord, frozen=True):
+class RefusedRecord(_BaseRecord):
     """A sweep's job that failed before training began, as on a wrong setting or an unreadable file."""
 
 
-class RunRecord(_AnyRecord, frozen=True):
+class RunRecord(_BaseRecord):
     """A run that has begun. Unless it is a `TrainedRecord`, it is still training or was stopped in training."""
 
     config: Config
@@ -75,8 +71,13 @@ class RunRecord(_AnyRecord, frozen=True):
         """The run's task, with enough of its state to score and show stored predictions."""
         return TASK_TYPES[self.config.task](self.data.labels)
 
+    @property
+    def sign(self) -> int:
+        """1 if a higher score on the monitored metric is better, and -1 if a lower one is."""
+        return self.task.scorer.METRICS[self.monitor].sign
 
-class TrainedRecord(RunRecord, frozen=True):
+
+class TrainedRecord(RunRecord):
     """A run whose training has ended. Its intervals and test scores are added before its status is `finished`."""
 
     metrics: dict[str, Scores]  # by split
@@ -96,7 +97,10 @@ class TrainedRecord(RunRecord, frozen=True):
         return self.metrics["validation"][self.monitor]
 
 
-def parse_record(result: Mapping[str, object]) -> RefusedRecord | RunRecord:
+type JobRecord = RefusedRecord | RunRecord
+
+
+def parse_record(result: Mapping[str, object]) -> JobRecord:
     """The file does not name its stage, so this is the one place that infers it from the keys."""
     if "train_steps" in result or result.get("status") == "finished":
         return TrainedRecord.model_validate({**result, "remarks": remarks(result)})

@@ -1,6 +1,5 @@
-"""The folder of a sweep or a search: holding it while jobs run, and then scoring the winner and writing the table."""
+"""The folder of a sweep or a search: locking it while jobs run, then scoring the winner and writing the summary."""
 
-import re
 import shlex
 import sys
 import time
@@ -13,8 +12,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from bertune.config.compose import to_config
-from bertune.config.schema import Config
+from bertune.config.schema import Config, validate
 from bertune.core import terminal
 from bertune.core.overwriting import adopt, remove_if_ours, writing
 from bertune.errors import UserError
@@ -25,6 +23,7 @@ from bertune.runs.folder import SWEEP_CONFIG, exclusive
 from bertune.runs.jobs import Job
 from bertune.runs.privacy import page_omits_texts
 from bertune.runs.ranking import ComparableRuns, rank
+from bertune.runs.records import JobRecord, TrainedRecord
 from bertune.sweeps.job import own_jobs
 from bertune.sweeps.launching import Launch, is_first_task
 from bertune.tasks.metrics.intervals import format_interval
@@ -35,14 +34,14 @@ class Sweep:
     folder: Path
     keep_best: int | None
     report_texts: bool
-    head_class: str | None  # as this command's settings name it
+    head_classes: set[str]  # the custom heads that this command names; no other class is ever imported
     force: bool = False  # whether files that a user made or edited may be replaced
     launch: Launch = call  # how the winner's test scoring is run
     started: float = field(default_factory=time.time)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Keep other sweeps out of the folder, and refuse now if the end of this one would lose a user's file."""
+        """Lock the folder, and refuse early if writing the summary or the report would replace a user's file."""
         if Run(self.folder).exists:
             raise UserError(f"{self.folder} holds a result.json, as a run does. Choose another hydra.sweep.dir.")
         with exclusive(self.folder):
@@ -52,7 +51,7 @@ class Sweep:
             yield
 
     def save_config(self, config: DictConfig) -> None:
-        """Hydra is about to write this very file, without a look at what is there."""
+        """Write `multirun.yaml` with a checksum. Hydra writes the same content next, without checking what is there."""
         adopt(file := self.folder / SWEEP_CONFIG, lambda file: b"bertune.cli.train.SweepStart" in file.read_bytes())
         with writing(file, self.force) as draft:
             OmegaConf.save(config, draft)
@@ -62,6 +61,7 @@ class Sweep:
         terminal.note(f"To continue, repeat the command with {where}", "Stopped")
 
     def finish(self) -> None:
+        """Score each winner on the test split, apply `keep_best`, and write and show the ranking."""
         if not (jobs := own_jobs(self.folder)):
             return
         for comparable in rank(jobs).tables:
@@ -79,32 +79,32 @@ class Sweep:
         for comparable in ranking.tables:
             _show_winner(comparable)
         terminal.say("Saved", f"{Run(self.folder).short_path}: summary.csv, report.html")
-        # A job that an earlier command left broken, and that this one did not ask for, is not this one's failure.
-        broken = [job for job in ranking.unfinished if job.status != "pruned" and self._touched(job)]
+        # Jobs that an earlier command left unfinished do not count as failures of this one.
+        broken = [job for job in ranking.unfinished if job.record.status != "pruned" and self._ran(job)]
         if broken:
             raise UserError(f"{len(broken)} of {len(jobs)} jobs failed.")
 
-    def _touched(self, job: Job) -> bool:
+    def _ran(self, job: Job[JobRecord]) -> bool:
         return (job.run.path / "result.json").stat().st_mtime >= self.started - 0.05  # files have a coarser clock
 
-    def _score_winner(self, winner: Job) -> None:
-        stored = winner.result["config"]
-        if "test" not in winner.result["data"]["rows"] or winner.run.predictions_file("test").exists():
+    def _score_winner(self, winner: Job[TrainedRecord]) -> None:
+        if "test" not in winner.record.data.rows or winner.run.predictions_file("test").exists():
             return
         if not winner.run.model.exists():
             raise UserError("An earlier keep_best dropped its weights: repeat it as a single run.")
         # The folder may hold anyone's jobs, so only a class that the user has named just now is imported.
-        if (head := stored["head"]["_target_"]) not in {None, self.head_class, *re.findall(r"[\w.]+", str(sys.argv))}:
+        if (head := winner.record.config.head._target_) and head not in self.head_classes:
             raise UserError(f"This command does not name its head class, {head}.")
-        if refusal := self.launch(partial(_score_on_test, to_config(stored), winner.run)):
+        config = validate(Config, winner.run.result["config"])  # unlike the record, this refuses unknown keys
+        if refusal := self.launch(partial(_score_on_test, config, winner.run)):
             raise refusal
 
     def _drop_weights(self, comparable: ComparableRuns) -> None:
-        """The best model of each training set stays, whatever its rank."""
-        holders = [job for group in comparable.groups for job in group.jobs if job.run.model.exists()]
-        best_of_data = {job.training_data: job for job in reversed(holders)}
+        """Apply `keep_best`. The best model of each training set stays, whatever its rank."""
+        with_weights = [job for group in comparable.groups for job in group.jobs if job.run.model.exists()]
+        best_of_data = {job.training_data: job for job in reversed(with_weights)}
         dropped = []
-        for job in holders[self.keep_best or len(holders) :]:
+        for job in with_weights[self.keep_best or len(with_weights) :]:
             job.run.keep_records()
             if best_of_data[job.training_data] is job:
                 terminal.say("Kept", f"the weights of {job.name}, since no better job was trained on its data")
@@ -115,7 +115,7 @@ class Sweep:
 
 
 def _score_on_test(config: Config, run: Run) -> UserError | None:
-    """A refusal is returned, because Hydra adds a line of its own to one that is raised."""
+    """Returns an error rather than raising it, since Hydra would add a line of its own to the message."""
     from bertune.training.fit import score_on_test
 
     try:
@@ -129,11 +129,11 @@ def _score_on_test(config: Config, run: Run) -> UserError | None:
 def _show_winner(comparable: ComparableRuns) -> None:
     winner, monitor = comparable.winner, comparable.monitor
     test = ""
-    if (score := winner.result["metrics"].get("test", {}).get(monitor)) is not None:
-        ends = winner.result["intervals"]["test"].get(monitor)
+    if (score := winner.record.metrics.get("test", {}).get(monitor)) is not None:
+        ends = winner.record.intervals["test"].get(monitor)
         test = f"; test {monitor} {score:.4f}" + (f" (95% interval {format_interval(ends)})" if ends else "")
     elif len(comparable.groups) > 1:
-        test = "; picking it flatters its validation score, so confirm that on other rows with `bertune evaluate`"
+        test = "; its validation score is optimistic, so confirm it on other rows with `bertune evaluate`"
     terminal.say("Winner", f"{winner.run.short_path}{test}")
     command = "python train.py" if Path(sys.argv[0]).name == "train.py" else "bertune train"
-    terminal.say("Repeat", f"{command} {shlex.join(winner.result['overrides'])}")
+    terminal.say("Repeat", f"{command} {shlex.join(winner.record.overrides)}")

@@ -12,38 +12,49 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import xxhash
 
-from bertune.config.compose import Composed, build_callbacks, to_config
+from bertune.config.compose import Composed, build_callbacks
 from bertune.config.overrides import by_key
+from bertune.config.schema import Config, validate
 from bertune.core import terminal
 from bertune.errors import Pruned, UserError, first_line
 from bertune.runs import Run
 from bertune.runs.folder import exclusive
 from bertune.runs.identity import DATA_PATHS, Settings, flatten, identity
-from bertune.runs.jobs import Job, find_jobs
+from bertune.runs.jobs import Job, find_jobs, has_begun
+from bertune.runs.records import JobRecord, RefusedRecord, SweepOrigin
 from bertune.sweeps.launching import is_first_task
 
 if TYPE_CHECKING:
+    from lightning import Callback
+
     from bertune.tasks.corpus import Corpus
 
 
 class DataChanged(UserError):
-    """The jobs to come would see other data than the earlier ones did. It stops the whole sweep."""
+    """New jobs would read different data from the earlier ones. This stops the whole sweep."""
 
 
-def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, watchers: Sequence[Any] = ()) -> Run:
+def run_job(
+    composed: Composed,
+    sweep: Path,
+    folder: Path,
+    force: bool = False,
+    watchers: Sequence["Callback"] = (),
+) -> Run:
     """Start, resume or skip the job with these settings. Its failure is recorded, and does not stop the others."""
     earlier = own_jobs(sweep)
     key, run = _find_run(earlier, composed, folder)
-    origin = {"name": sweep.name, "key": key, "depth": len(run.path.relative_to(sweep).parts)}
-    origin["report_texts"] = composed.values.get("report_texts")  # a job that is refused stores no config
+    depth, report_texts = len(run.path.relative_to(sweep).parts), composed.values.get("report_texts")
+    origin = SweepOrigin(name=sweep.name, key=key, depth=depth, report_texts=report_texts).model_dump()
     terminal.say(f"Job {run.path.name}", shlex.join(composed.overrides))
-    if is_first_task() and run.exists and "data" not in run.result:  # it was refused before it began
+    previous = run.read_record() if run.exists else None
+    if isinstance(previous, RefusedRecord) and is_first_task():
         (run.path / "result.json").unlink()
-    finished = run.exists and run.result["status"] == "finished"
+    finished = previous is not None and previous.status == "finished"
     try:
         config = composed.config()
         from bertune.tasks.corpus import load_corpus
@@ -57,12 +68,12 @@ def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, 
             record_data_paths(run, config, corpus)
             terminal.say("Skipped", "It has finished already.")
         else:
-            order = RunRequest(
+            request = RunRequest(
                 config, run, composed.overrides, origin, build_callbacks(config), watchers, force, check_data
             )
-            fit(order, resuming=run.exists)
+            fit(request, resuming=run.exists)
     except Pruned:
-        terminal.say("Pruned", "It is behind the earlier trials.")
+        terminal.say("Pruned", "It is doing worse than the earlier trials.")
     except Exception as error:
         if not isinstance(error, UserError):
             traceback.print_exc()
@@ -73,8 +84,8 @@ def run_job(composed: Composed, sweep: Path, folder: Path, force: bool = False, 
         if is_first_task():
             with suppress(UserError), exclusive(run.path):  # unless another process is training it
                 run.keep_records()
-                record = run.update if run.exists else run.create
-                record(overrides=composed.overrides, sweep=origin, status="failed", error=first_line(error))
+                write = run.update if run.exists else run.create
+                write(overrides=composed.overrides, sweep=origin, status="failed", error=first_line(error))
     terminal.say()
     gc.collect()
     return run
@@ -88,26 +99,27 @@ def _hide_libraries_from_gc() -> None:
     atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
 
 
-def own_jobs(sweep: Path) -> list[Job]:
-    """Not the single runs or other sweeps that share its folder."""
-    return [job for job in find_jobs(sweep) if (job.result.get("sweep") or {}).get("depth") == job.name.count("/") + 1]
+def own_jobs(sweep: Path) -> list[Job[JobRecord]]:
+    """This sweep's jobs, without the single runs or other sweeps that share its folder."""
+    return [job for job in find_jobs(sweep) if job.record.sweep and job.record.sweep.depth == job.name.count("/") + 1]
 
 
-def _find_run(earlier: list[Job], composed: Composed, folder: Path) -> tuple[str, Run]:
-    """The job's key and run. Jobs are known by their settings, since their numbers shift when a sweep is extended."""
+def _find_run(earlier: list[Job[JobRecord]], composed: Composed, folder: Path) -> tuple[str, Run]:
+    """The job's key and run. Jobs are matched by their settings, since their numbers shift when a sweep is extended."""
     try:
         settings = _settings_of(composed)
     except UserError:  # it is reported as the job's failure
         settings = None
     key = xxhash.xxh3_64_hexdigest((settings.identity if settings else identity(composed.values)).encode())
 
-    def is_same(job: Job) -> bool:
-        """An older bertune made its keys in another way."""
-        if "config" not in job.result:  # it was refused before it began
-            return job.overrides == by_key(composed.overrides)
-        return settings is not None and job.settings.matches(settings)
+    def is_same(job: Job[JobRecord]) -> bool:
+        """For jobs whose key was computed differently, by an older bertune."""
+        if has_begun(job):
+            return settings is not None and job.settings.matches(settings)
+        return job.overrides == by_key(composed.overrides)
 
-    same = [job for job in earlier if job.result["sweep"]["key"] == key] or list(filter(is_same, earlier))
+    same_key = [job for job in earlier if job.record.sweep and job.record.sweep.key == key]
+    same = same_key or list(filter(is_same, earlier))
     if same:
         if same[0].run.path != folder:
             _remove_if_empty(folder)
@@ -127,11 +139,11 @@ def _remove_if_empty(folder: Path) -> None:
 
 def _settings_of(composed: Composed) -> Settings:
     config = composed.config()
-    values = flatten(asdict(config)) | {"model.extra_tokens": config.model.extra_words() or None}  # as a run stores it
+    values = flatten(config) | {"model.extra_tokens": config.model.extra_words() or None}  # as a run stores it
     return Settings(values, by_key(composed.overrides))
 
 
-def _check_data_unchanged(earlier: list[Job], settings: Settings, corpus: "Corpus") -> None:
+def _check_data_unchanged(earlier: list[Job[JobRecord]], settings: Settings, corpus: "Corpus") -> None:
     """Refuse a job if the earlier jobs that read the same source found other rows there."""
     from bertune.tasks.corpus import load_corpus
     from bertune.training.provenance import has_same_data
@@ -139,21 +151,22 @@ def _check_data_unchanged(earlier: list[Job], settings: Settings, corpus: "Corpu
     source = ("data.name", "data.source", "data.subset", "data.train")
     peers = {
         job.training_data: job
-        for job in earlier
-        if job.status in ("finished", "pruned") and all(job.settings.agrees_on(key, settings) for key in source)
+        for job in filter(has_begun, earlier)
+        if job.record.status in ("finished", "pruned") and all(job.settings.agrees_on(key, settings) for key in source)
     }
     for job in peers.values():
         if has_same_data(job.run, corpus):
             continue
-        # Other columns or limits also give other rows, so read the data again as that job did, from where it is now.
-        stored = job.result["config"]
+        # Different columns or limits also change the rows, so read today's files again with that job's settings.
+        stored = asdict(job.record.config)
         here = {
             key.removeprefix("data."): settings.values[key]
             for key in (*DATA_PATHS, "data.revision")
             if job.settings.agrees_on(key, settings)
         }
         try:
-            unchanged = has_same_data(job.run, load_corpus(to_config(stored | {"data": stored["data"] | here})))
+            config = validate(Config, stored | {"data": stored["data"] | here})
+            unchanged = has_same_data(job.run, load_corpus(config))
         except UserError:
             unchanged = False
         if not unchanged:

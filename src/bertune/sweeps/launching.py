@@ -4,20 +4,24 @@ import os
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from bertune.config.quoting import as_string
 from bertune.core.quiet import quiet_libraries
 from bertune.errors import UserError, first_line
 
-Launch = Callable[[Callable[[], Any]], Any]  # calls a function somewhere, and gives back what it returns
+
+class Launch(Protocol):
+    """Calls a function, perhaps on another machine, and returns its result."""
+
+    def __call__[T](self, function: Callable[[], T], /) -> T: ...
 
 
 def launcher_of(sweep: DictConfig) -> Launch:
@@ -27,9 +31,18 @@ def launcher_of(sweep: DictConfig) -> Launch:
     return partial(_launch, sweep, context)
 
 
-def _launch(sweep: DictConfig, context: HydraContext, function: Callable[[], Any]) -> Any:
-    given: Any = OmegaConf.to_container(sweep.hydra.overrides.task)
-    parsed = OverridesParser.create().parse_overrides(given)
+def split_sweep(sweep: DictConfig) -> tuple[list[str], dict[str, list[str]]]:
+    """A sweep's overrides: those that all its jobs share, and the values of each key that it sweeps over."""
+    params = [f"{key}={values}" for key, values in (sweep.hydra.sweeper.get("params") or {}).items()]
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    parsed = parser.parse_overrides([*params, *sweep.hydra.overrides.task])
+    fixed = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
+    swept = [override for override in parsed if override.is_sweep_override() and not override.is_interval_sweep()]
+    return fixed, {override.get_key_element(): list(override.sweep_string_iterator()) for override in swept}
+
+
+def _launch[T](sweep: DictConfig, context: HydraContext, function: Callable[[], T]) -> T:
+    parsed = OverridesParser.create().parse_overrides(list(sweep.hydra.overrides.task))
     overrides = [str(override.input_line) for override in parsed if not override.is_sweep_override()]
     folder = as_string(str(sweep.hydra.sweep.dir))
     overrides += [f"hydra.sweep.dir={folder}", "hydra.sweep.subdir=."]  # or Hydra would make a folder for the job
@@ -53,7 +66,7 @@ def is_first_task() -> bool:
 
 
 def check_started_once(num_nodes: int) -> None:
-    """Copies of a sweep would fall out of step as soon as one of them skipped or failed a job."""
+    """Refuse a sweep that was started once for each rank. The copies would diverge when one skipped or failed a job."""
     from bertune.training.distributed.cluster import Launcher
 
     with quiet_libraries():
