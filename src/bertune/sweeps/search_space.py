@@ -140,7 +140,7 @@ def _from_config(key: str, spec: object, base: Composed) -> Choices | Interval:
 
 def _from_override(override: Override) -> Choices | Interval:
     if isinstance(interval := override.value(), IntervalSweep):
-        return Interval(float(interval.start), float(interval.end), "log" in interval.tags)
+        return Interval(float(interval.start or 0), float(interval.end or 0), "log" in interval.tags)
     return Choices(list(override.sweep_string_iterator()))
 
 
