@@ -74,7 +74,7 @@ def test_options_that_would_do_nothing_are_refused(cli, trained):
     assert "--label is for reading a file" in cli("export", trained.path, "--output", "onnx", "--label", "y")[2]
     assert "--text-pair is for reading a file" in cli("predict", trained.path, "good", "--text-pair", "bad")[2]
     assert cli("export", trained.path, "--output", "onnx")[0] == 0
-    assert "computes as it was made" in cli("predict", "onnx", "good", "--precision", "32")[2]
+    assert "precision was fixed when it was made" in cli("predict", "onnx", "good", "--precision", "32")[2]
     assert "head built in" in cli("predict", "onnx", "good", "--head", "toys.TwoLayerHead")[2]
 
 

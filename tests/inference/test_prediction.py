@@ -56,6 +56,7 @@ def test_standard_input_may_be_lines_a_table_or_empty(cli, trained, monkeypatch)
     assert bertune.load(trained).predict([]) == []
 
 
+@pytest.mark.quick
 def test_a_file_streams_in_order_with_its_types_and_appears_only_whole(cli, trained, monkeypatch):
     monkeypatch.setattr(predictor, "CHUNK_ROWS", 7)
     texts = [text for text, _ in toy_rows(30)]
@@ -130,6 +131,7 @@ def test_by_default_predict_gives_what_the_run_scored_in_half_precision_too(trai
         assert [one["probabilities"] for one in again] == rounded([one["probabilities"] for one in stored], 5)
 
 
+@pytest.mark.quick
 def test_windows_read_the_middle_that_truncation_drops(trained):
     text = "the film was bad " + "the plot " * 20 + "good great " * 60 + "the plot " * 20 + "dull bad"
     cut, whole = (bertune.load(trained, windows=windows).predict([text, "bad film"]) for windows in (False, True))
@@ -181,6 +183,7 @@ def test_inspect_shows_what_the_stock_tokenizer_gives(cli, bert_tiny):
     assert "##ffa" in cli("inspect", texts[0], "--model", bert_tiny)[1]
 
 
+@pytest.mark.quick
 def test_embed_gives_the_stock_encoders_vectors(trained):
     texts, model = ["the film was good", "bad"], bertune.load(trained)
     stock = transformers.pipeline("feature-extraction", str(trained.model), device="cpu")(texts)

@@ -74,6 +74,7 @@ def test_prediction_cleans_as_training_did(trained):
     assert tagged["probabilities"] == pytest.approx(spaced["probabilities"], abs=1e-6)
 
 
+@pytest.mark.quick
 def test_evaluate_repeats_the_runs_own_scores(trained):
     scores = bertune.load(trained).evaluate(*zip(*toy_rows(19, seed=19), strict=True))
     assert scores == pytest.approx(trained.result["metrics"]["test"], abs=1e-5)
@@ -122,17 +123,23 @@ def as_pickle(folder):
         (lambda folder: (folder / "bertune.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "bertune.json").unlink(), "damaged"),
         (lambda folder: edit_json(folder / "bertune.json", format_version=2, novelty=1), "newer bertune"),
+        (lambda folder: edit_json(folder / "bertune.json", labels="positive"), "damaged: labels: "),
+        (lambda folder: edit_json(folder / "bertune.json", text={"clean": True}), r"damaged: text\.max_length: "),
+        (lambda folder: edit_json(folder / "bertune.json", novelty=1), "damaged: novelty: "),
+        (lambda folder: edit_json(folder / "bertune.json", task="novelty"), "damaged"),
         (lambda folder: drop_weight(folder, "classifier.weight"), "damaged"),
         (lambda folder: drop_weight(folder, "bert.encoder.layer.0.output.dense.weight"), "damaged"),
         (as_pickle, "damaged"),
     ],
 )
+@pytest.mark.quick
 def test_a_damaged_or_newer_folder_is_named_as_such(trained, tmp_path, damage, message):
     damage(shutil.copytree(trained.model, tmp_path / "model"))
     with pytest.raises(bertune.UserError, match=message):
         bertune.load(tmp_path)
 
 
+@pytest.mark.quick
 def test_loading_runs_no_code_from_the_folder(trained, tmp_path):
     folder = shutil.copytree(trained.model, tmp_path / "model")
     (folder / "planted.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

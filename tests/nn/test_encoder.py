@@ -67,6 +67,7 @@ def test_bf16_gradients_stay_close_to_stock_fp32(model_folder, device):
 
 
 @pytest.mark.parametrize("kind", PACKED)
+@pytest.mark.quick
 def test_every_token_state_matches_stock(model_folder, kind):
     model = AutoModelForSequenceClassification.from_pretrained(model_folder(kind)).eval()
     batch, padded = random_batch([5, 40, 1, 17])
@@ -75,6 +76,23 @@ def test_every_token_state_matches_stock(model_folder, kind):
     torch.testing.assert_close(states, expected, atol=1e-5, rtol=1e-4)
 
 
+def test_a_wrapped_projection_is_not_silently_bypassed_in_the_cls_layer(model_folder):
+    class Doubled(torch.nn.Module):
+        def __init__(self, linear):
+            super().__init__()
+            self.weight, self.bias = linear.weight, linear.bias
+
+        def forward(self, x):
+            return 2 * F.linear(x, self.weight, self.bias)
+
+    network = classifier_for(model_folder())
+    attention = network.model.bert.encoder.layer[-1].attention.self
+    attention.value = Doubled(attention.value)
+    with pytest.raises(TypeError, match="weights of a Doubled"):
+        network(random_batch([5, 3])[0])
+
+
+@pytest.mark.quick
 def test_linear_layers_see_no_padding_and_the_last_sees_only_cls(model_folder):
     classifier, rows = classifier_for(model_folder()), {}
     for name, module in classifier.model.bert.encoder.layer.named_modules():
@@ -99,6 +117,7 @@ def test_dropout_spreads_the_outputs_as_stock_dropout_does(model_folder, kind):
 
 
 @pytest.mark.parametrize("kind", PACKED + STOCK)
+@pytest.mark.quick
 def test_freezing_goes_from_the_bottom(model_folder, kind):
     def trained(freeze):
         model = classifier_for(model_folder(kind), freeze=freeze).model.base_model
@@ -111,6 +130,7 @@ def test_freezing_goes_from_the_bottom(model_folder, kind):
 
 
 @pytest.mark.parametrize("kind", PACKED + STOCK)
+@pytest.mark.quick
 @torch.inference_mode()
 def test_prepacked_weights_give_the_same_states_and_leave_the_network_as_it_was(model_folder, kind):
     with torch.inference_mode(False):

@@ -4,13 +4,13 @@ import argparse
 import json
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bertune.cli.options import file_options
 from bertune.config.schema import TaskOptions
 from bertune.core import terminal
+from bertune.core.records import Record
 from bertune.data.files import read_table
 from bertune.data.labels import label_key
 from bertune.data.rows import Rows, iter_texts, list_rows
@@ -22,60 +22,60 @@ SHOWN_CLASSES = 20
 
 
 def command(args: argparse.Namespace) -> None:
-    options, kind = file_options(args), TASK_TYPES[args.task]
-    report = describe(kind, kind.reader.read(read_table(args.file, options), options, "optional"))
+    options, task_class = file_options(args), TASK_TYPES[args.task]
+    report = describe(task_class, task_class.reader.read(read_table(args.file, options), options, "optional"))
     if args.json:
         print(json.dumps(report))
     else:
-        _show(report, str(args.file), labelled=not kind.SELF_SUPERVISED)
+        _show(report, str(args.file), labelled=not task_class.SELF_SUPERVISED)
 
 
-def describe(kind: type[Task], rows: Rows) -> dict[str, Any]:
-    table, notes = rows.table, _notes(kind, rows)
-    if slice(None) != kind.reader.IDENTITY:  # a repeat has all its texts in common
-        rows = replace(rows, keys=Rows.of(table, rows.columns, kind.reader.read_label, slice(None)).keys)
+def describe(task_class: type[Task], rows: Rows) -> Record:
+    table, notes = rows.table, _notes(task_class, rows)
+    if slice(None) != task_class.reader.IDENTITY:  # rows are duplicates only if all their texts are equal
+        rows = replace(rows, keys=Rows.of(table, rows.columns, task_class.reader.read_label, slice(None)).keys)
     words = np.array([sum(len(part.split()) for part in text) for text in iter_texts(rows.texts)])[rows.has_text]
 
     _, groups, sizes = np.unique(rows.keys, return_inverse=True, return_counts=True)
-    copies = defaultdict(list)
-    for place in np.flatnonzero((sizes[groups] > 1) & rows.has_text):
-        copies[groups[place]].append(int(place))
-    conflicts = [places for places in copies.values() if _disagree(rows, places)]
+    duplicates = defaultdict(list)
+    for index in np.flatnonzero((sizes[groups] > 1) & rows.has_text):
+        duplicates[groups[index]].append(int(index))
+    conflicts = [indices for indices in duplicates.values() if _labels_differ(rows, indices)]
     return {
         "form": table.form,
         "columns": table.cells.column_names,
         "rows": len(rows.keys),
         **vars(rows.columns),
-        "labels": {} if rows.labels is None else kind.count_labels(rows),
+        "labels": {} if rows.labels is None else task_class.count_labels(rows),
         "left_out": {reason: numbers.tolist() for reason, numbers in rows.left_out().items()},
         "words": {
             name: int(np.percentile(words, rank)) if len(words) else 0
             for name, rank in {"min": 0, "median": 50, "p95": 95, "max": 100}.items()
         },
-        "duplicates": sum(len(places) - 1 for places in copies.values()),
-        "conflicts": [table.numbers[places].tolist() for places in conflicts],
+        "duplicates": sum(len(indices) - 1 for indices in duplicates.values()),
+        "conflicts": [table.numbers[indices].tolist() for indices in conflicts],
         "notes": notes,
     }
 
 
-def _notes(kind: type[Task], rows: Rows) -> list[str]:
-    """All that training on these rows would say."""
-    if rows.labels is None and not kind.SELF_SUPERVISED:
+def _notes(task_class: type[Task], rows: Rows) -> list[str]:
+    """The notes that training on these rows would print."""
+    if rows.labels is None and not task_class.SELF_SUPERVISED:
         return table_notes(rows, None)
     try:
-        return training_notes(rows, kind.fit(rows, TaskOptions()))
+        return training_notes(rows, task_class.fit(rows, TaskOptions()))
     except UserError as error:  # the file may still serve for evaluation
         return [*table_notes(rows, None), f"Training on this file would stop: {error}"]
 
 
-def _disagree(rows: Rows, places: list[int]) -> bool:
+def _labels_differ(rows: Rows, indices: list[int]) -> bool:
     if rows.labels is None:
         return False
-    labels = rows.labels[places]
+    labels = rows.labels[indices]
     return len({label_key(label) for label in labels if isinstance(label, str | float)} - {""}) > 1
 
 
-def _show(report: dict[str, Any], origin: str, labelled: bool) -> None:
+def _show(report: Record, origin: str, labelled: bool) -> None:
     terminal.say("File", f"{origin}: {counted(report['rows'], 'row')}; {report['form']}")
     terminal.say("Columns", ", ".join(report["columns"]))
     terminal.say("Text", " and ".join(repr(report[role]) for role in ("text", "text_pair") if report[role]))

@@ -3,16 +3,17 @@
 import argparse
 import json
 
-from bertune.cli.options import read_labelled
+from bertune.cli.options import file_options, read_input
 from bertune.core import terminal
 from bertune.errors import counted
+from bertune.inference.inputs import labelled_table
 from bertune.inference.predictor import load
 from bertune.inference.score_table import score_rows
 
 
 def command(args: argparse.Namespace) -> None:
     predictor = load(args.run, args.head, args.precision, args.windows)
-    evaluation = predictor.evaluation(*read_labelled(args, predictor.manifest))
+    evaluation = predictor.evaluation(*labelled_table(read_input(args), file_options(args), predictor.manifest))
     task, scores, rows = predictor.task, evaluation.scores, evaluation.outcomes.rows
     if args.json:
         print(json.dumps(scores | {"rows": rows}))

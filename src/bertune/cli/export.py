@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bertune.cli.options import read_labelled, refuse_file_options
+from bertune.cli.options import file_options, read_input, refuse_file_options
 from bertune.core import terminal
 from bertune.core.overwriting import FILE_MANAGER_FILES, check_replaceable, writing
 from bertune.core.records import Record
 from bertune.errors import UserError
 from bertune.inference.export import FILES, write_export
+from bertune.inference.inputs import labelled_table
 from bertune.inference.manifest import find_model
 from bertune.inference.predictor import Predictor, load
 from bertune.inference.runtime import OnnxEngine, import_runtime, is_export
@@ -34,9 +35,9 @@ def command(args: argparse.Namespace) -> None:
             "or accept any loss with --max-loss 100."
         )
 
-    expected = None if args.int8 else probe(original)  # int8 is only close, so it is judged by its score alone
+    expected = None if args.int8 else probe(original)  # int8 is approximate, so it is judged by its score alone
     with writing(output, args.force) as draft, ExitStack() as open_files:
-        terminal.note("to ONNX" + ", in 8-bit integers" * args.int8, "Convert", style="")
+        terminal.note("to ONNX, in 8-bit integers" if args.int8 else "to ONNX", "Convert", style="")
         write_export(draft, network, original.encoder, original.manifest, args.int8)
         exported = load(draft)
         assert isinstance(exported.engine, OnnxEngine)
@@ -54,10 +55,10 @@ def command(args: argparse.Namespace) -> None:
 def _check_output(args: argparse.Namespace) -> None:
     """The whole folder is replaced, so even --force takes only one that holds an export and nothing else."""
     output = args.output.resolve()
-    held = {entry.name for entry in output.glob("*")} - set(FILE_MANAGER_FILES)
-    if output == Path.cwd() or output.is_file() or (held and not is_export(output)):
+    names = {entry.name for entry in output.glob("*")} - set(FILE_MANAGER_FILES)
+    if output == Path.cwd() or output.is_file() or (names and not is_export(output)):
         raise UserError(f"{args.output} is in use and is not an export, so it would be lost. Name a new folder.")
-    if added := held - set(FILES):
+    if added := names - set(FILES):
         raise UserError(
             f"{args.output / min(added)} is no part of an export, so it would be lost. "
             "Move it away, or name a new folder."
@@ -70,10 +71,10 @@ def _reference(args: argparse.Namespace, original: Predictor) -> tuple[list[Reco
     folder = find_model(args.run)
     run = Run(Path(folder).resolve().parent)
     in_run = isinstance(folder, Path) and run.exists and folder.resolve() == run.model
-    monitor = run.result["monitor"] if in_run else None
+    monitor = run.record.monitor if in_run else None
     if not args.input:
         return run.predictions("validation") if in_run else [], monitor
-    given, labels = read_labelled(args, original.manifest)
+    given, labels = labelled_table(read_input(args), file_options(args), original.manifest)
     texts = list(given)
     scored = original.scored(texts, labels)
-    return [original.task.fields(text) | one for text, one in zip(texts, scored, strict=True)], monitor
+    return [original.task.fields(text) | answer for text, answer in zip(texts, scored, strict=True)], monitor

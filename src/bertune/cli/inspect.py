@@ -4,18 +4,18 @@ import argparse
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from bertune.core import terminal
 from bertune.core.quiet import quiet_libraries
+from bertune.core.records import Record
 from bertune.data.encoding import TextEncoder, stock_settings
 from bertune.data.framing import Framing
 from bertune.errors import UserError
 from bertune.inference.manifest import Manifest, find_model
 
-SHOWN_CUT = 60
+SHOWN_CUT_TOKENS = 60
 
 
 def command(args: argparse.Namespace) -> None:
@@ -30,26 +30,27 @@ def command(args: argparse.Namespace) -> None:
         print(json.dumps(report))
         return
     columns = zip(*(report[key] for key in ("tokens", "ids", "segment_ids", "attention_mask", "special")), strict=True)
-    lines = [[token, *map(str, numbers), "special" * special] for token, *numbers, special in columns]
+    lines = [[token, *map(str, numbers), "special" if special else ""] for token, *numbers, special in columns]
     terminal.table([["token", "id", "segment", "mask", ""], *lines])
     terminal.say()
     terminal.say("Length", f"{len(lines)} tokens, of at most {settings.max_length}")
     if cut := report["cut"]:
-        fate = "left to later windows" if settings.truncation == "windows" else f"keeping the {settings.truncation}"
-        terminal.say("Cut", f"{len(cut):,}, {fate}: {' '.join(cut[:SHOWN_CUT])}{' ...' * (len(cut) > SHOWN_CUT)}")
+        policy = "left to later windows" if settings.truncation == "windows" else f"keeping the {settings.truncation}"
+        more = " ..." if len(cut) > SHOWN_CUT_TOKENS else ""
+        terminal.say("Cut", f"{len(cut):,}, {policy}: {' '.join(cut[:SHOWN_CUT_TOKENS])}{more}")
 
 
-def describe(framing: Framing, texts: tuple[str, ...]) -> dict[str, Any]:
+def describe(framing: Framing, texts: tuple[str, ...]) -> Record:
     (tokens,) = framing.encoder.tokenize([texts])
-    ids, spell = [part.ids for part in tokens], framing.encoder.backend.id_to_token
+    ids, to_token = [part.ids for part in tokens], framing.encoder.backend.id_to_token
     sequence, sources = framing.frame(ids), framing.sources(list(map(len, ids)))
     return {
-        "tokens": list(map(spell, sequence.ids.tolist())),
+        "tokens": list(map(to_token, sequence.ids.tolist())),
         "ids": sequence.ids.tolist(),
         "segment_ids": sequence.segments.tolist(),
         "attention_mask": [1] * len(sequence.ids),  # nothing is padded
         "special": (sources < 0).tolist(),
-        "cut": list(map(spell, np.delete(np.concatenate(ids), sources[sources >= 0]).tolist())),
+        "cut": list(map(to_token, np.delete(np.concatenate(ids), sources[sources >= 0]).tolist())),
     }
 
 
@@ -64,4 +65,5 @@ def _encoder(model: str) -> TextEncoder:
 
     with quiet_libraries():
         tokenizer = load_tokenizer(found)
-    return TextEncoder.like(tokenizer, stock_settings(tokenizer, 512 if tokenizer.model_max_length > 10**6 else 10**6))
+    longest = 512 if tokenizer.model_max_length > 10**6 else tokenizer.model_max_length  # it is huge if it is not set
+    return TextEncoder.like(tokenizer, stock_settings(tokenizer, longest))

@@ -6,26 +6,25 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 
 import pyarrow as pa
 
-from bertune.cli.options import STANDARD_INPUT, read_input, refuse_file_options
+from bertune.cli.options import STANDARD_INPUT, file_options, read_input, refuse_file_options
 from bertune.core import terminal
 from bertune.core.overwriting import check_replaceable, writing
 from bertune.core.records import Record
 from bertune.data.files import Table
-from bertune.data.files.passthrough import output_rows, with_blank_rows, with_column_types
+from bertune.data.files.passthrough import output_rows, with_column_types
 from bertune.data.files.table import BlankRows
 from bertune.data.files.workbook_writer import check_fits
 from bertune.data.files.writers import check_output, write_as, write_json_lines
-from bertune.data.rows import describe_columns, iter_texts
 from bertune.errors import UserError, counted
+from bertune.inference.inputs import table_texts
 from bertune.inference.predictor import Predictor, load
 from bertune.tasks import Task
 
-EXPLANATION = {"explanation": [{"word": "", "space": "", "weight": 0.0}]}
+EXAMPLE_EXPLANATION = {"explanation": [{"word": "", "space": "", "weight": 0.0}]}
 
 
 def command(args: argparse.Namespace) -> None:
@@ -41,19 +40,19 @@ def command(args: argparse.Namespace) -> None:
         _check_output(args)
     suffix = args.output.suffix.lower() if args.output else ".jsonl"
     predictor = load(args.run, args.head, args.precision, args.windows)
-    added = predictor.task.example_output() | (EXPLANATION if args.explain else {})
-    if rated := suffix == ".xlsx" and predictor.task.confidence(added) is not None:
+    added = predictor.task.example_output() | (EXAMPLE_EXPLANATION if args.explain else {})
+    if add_confidence := suffix == ".xlsx" and predictor.task.confidence(added) is not None:
         added["confidence"] = 1.0
     records, schema = _from_arguments(predictor, args) if args.texts else _from_table(predictor, args, added, suffix)
 
-    if rated:  # in a spreadsheet, nobody can sort by nested probabilities
+    if add_confidence:  # a spreadsheet cannot sort by the nested probabilities
         records = (record | {"confidence": predictor.task.confidence(record)} for record in records)
     notes = []
     if args.output:
         outcome = "Replaced" if args.output.exists() else "Saved"
-        whole = pa.schema([*schema, *pa.Table.from_pylist([added]).schema]) if suffix == ".parquet" else None
+        output_schema = pa.schema([*schema, *pa.Table.from_pylist([added]).schema]) if suffix == ".parquet" else None
         with writing(args.output, args.force) as draft:
-            notes = write_as(suffix, records, draft, whole)
+            notes = write_as(suffix, records, draft, output_schema)
         terminal.note(str(args.output), outcome, style="")
     elif args.texts and sys.stdout.isatty():
         for record in records:
@@ -78,7 +77,7 @@ def _is_input(output: Path, source: Path | None) -> bool:
     try:
         read = source.stat() if source and source not in STANDARD_INPUT else os.fstat(sys.stdin.fileno())
         return os.path.samestat(read, output.stat())
-    except OSError:  # one of the two is no file
+    except OSError:  # one of the two is not a file
         return False
 
 
@@ -89,7 +88,6 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
     # Bytes that are not valid in the locale arrive as surrogates, which cannot be written out.
     given = [text.encode(errors="replace").decode() for text in args.texts]
     texts = [tuple(given[start : start + count]) for start in range(0, len(given), count)]
-    _note_blanks(sum(not all(map(str.strip, text)) for text in texts))
     records = predictor.predict(texts if count > 1 else given, args.explain)
     return records, pa.Table.from_pylist([predictor.task.fields(texts[0])]).schema
 
@@ -97,54 +95,40 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
 def _from_table(
     predictor: Predictor, args: argparse.Namespace, added: Record, suffix: str
 ) -> tuple[Iterable[Record], Iterable[pa.Field]]:
-    table, options = read_input(args, predictor.manifest)
+    table = read_input(args)
     if not table.headed and not args.text:
         _check_unambiguous(table, args)
-    if (
-        not table.headed and table.delimiter == "none" and table.blank_rows
-    ):  # in plain text, they only separate paragraphs
+    # In plain text, empty lines only separate paragraphs.
+    if not table.headed and table.delimiter == "none" and table.blank_rows:
         terminal.note(f"{table.origin}: skipped {counted(len(table.blank_rows), 'empty line')}.")
         table = replace(table, blank_rows=BlankRows())
     count = len(table.numbers) + len(table.blank_rows)
     if suffix == ".xlsx":
         check_fits(count, table.cells.num_columns + len(added))
-    columns = predictor.task.reader.columns(table, options, "ignored")
-    if len(columns.texts) not in predictor.manifest.text_counts:
-        raise UserError(f"This model reads {predictor.manifest.text_counts[0]} texts a row, not {len(columns.texts)}.")
     if taken := added.keys() & set(table.cells.column_names):
         raise UserError(f"{table.origin} already has a column {min(taken)!r}, which would be lost. Rename it.")
-    terminal.note(f"{table.origin}: {describe_columns(columns)}.", "Reading", style="")
-    texts = predictor.task.reader.texts(table, columns)
-    _note_blanks(len(table.blank_rows) + sum(not all(map(str.strip, text)) for text in iter_texts(texts)))
-    every_text = with_blank_rows(table, iter_texts(texts), repeat(("",) * len(columns.texts)))
-    answers = predictor.answers(every_text, count, explain=args.explain)
+    answers = predictor.answers(table_texts(table, file_options(args), predictor.manifest), count, args.explain)
     if suffix == ".parquet":
         table = with_column_types(table)
     return (row | answer for row, answer in zip(output_rows(table, suffix), answers, strict=True)), table.cells.schema
 
 
 def _check_unambiguous(table: Table, args: argparse.Namespace) -> None:
-    """With no header and no labels to go by, a comma may as well be part of the text."""
-    mark = table.delimiter
-    if mark in ("comma", "semicolon", "pipe") and not args.delimiter and ".csv" not in str(args.input).lower():
+    """Without a header or labels, a comma could be a delimiter or part of the text."""
+    delimiter = table.delimiter
+    if delimiter in ("comma", "semicolon", "pipe") and not args.delimiter and ".csv" not in str(args.input).lower():
         raise UserError(
-            f"{table.origin} may be one text a line, or columns with a {mark} between them. "
-            f"Say which, with --delimiter none or --delimiter {mark}."
+            f"{table.origin} may be one text a line, or columns with a {delimiter} between them. "
+            f"Say which, with --delimiter none or --delimiter {delimiter}."
         )
-
-
-def _note_blanks(count: int) -> None:
-    if count:
-        texts = counted(count, "of the texts is", "of the texts are")
-        terminal.note(f"{texts} blank. Predictions for blank texts are meaningless.")
 
 
 def _show(task: Task, record: Record) -> None:
     confidence = task.confidence(record)
-    sure = "" if confidence is None else f"{confidence:6.1%}  "
+    percent = "" if confidence is None else f"{confidence:6.1%}  "
     if "explanation" in record:
         words = [(word["space"].replace("\n", " | "), word["word"], word["weight"]) for word in record["explanation"]]
-        terminal.say_weighted(task.show(record["prediction"]), sure, words)
+        terminal.say_weighted(task.show(record["prediction"]), percent, words)
     else:
         text = " | ".join(task.text_of(record))
-        terminal.say(task.show(record["prediction"]), sure + (text if len(text) <= 200 else text[:200] + "..."))
+        terminal.say(task.show(record["prediction"]), percent + (text if len(text) <= 200 else text[:200] + "..."))

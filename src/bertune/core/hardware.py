@@ -1,4 +1,4 @@
-"""What the machine can do, and how to get the most from it."""
+"""Choosing a precision and a thread count for the device, and describing it."""
 
 import platform
 import re
@@ -33,7 +33,7 @@ def _check_supported(device: torch.device) -> None:
 
 
 def choose_precision(wanted: str, device_type: str) -> str:
-    """Lightning's name for `wanted`. `auto` takes half precision only where it is native, and so faster."""
+    """Lightning's name for `wanted`. `auto` takes half precision only if the hardware supports it natively."""
     if wanted != "auto":
         return {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}.get(wanted, wanted)
     if device_type == "cuda":

@@ -1,12 +1,11 @@
-"""What a task asks of its network, since neither package imports the other."""
+"""The head that a task needs. It is defined here because `tasks` and `nn` do not import each other."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass(frozen=True)
 class HeadSpec:
     stock_class: str  # what follows `AutoModelFor` in transformers
-    head: str
+    head: str  # the name of a built-in head
     classes: int = 0
-    options: dict[str, Any] = field(default_factory=dict)  # for the head
+    options: dict[str, object] = field(default_factory=dict)  # keyword arguments for the head

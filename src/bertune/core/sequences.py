@@ -1,4 +1,4 @@
-"""One input to the network, before any framework is involved, and how inputs are grouped by length."""
+"""One input to the network, as NumPy arrays, and grouping inputs by length."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Encoded(NamedTuple):
     segments: np.ndarray  # 0 in the first text and 1 in the second
     lead: int = 0  # where the last text begins in `ids`
     kept: range = range(0)  # which of that text's tokens are here, unless its middle was cut out
-    picks: np.ndarray | None = None  # places in `ids`
+    picks: np.ndarray | None = None  # the indices in `ids` of the tokens that give outputs
     targets: np.ndarray | None = None  # one for each output
 
     @property
@@ -21,12 +21,12 @@ class Encoded(NamedTuple):
 
     @property
     def places(self) -> np.ndarray:
-        """Of the last text's tokens in `ids`."""
+        """The indices in `ids` of the last text's tokens."""
         return self.lead + np.arange(len(self.kept))
 
 
 def group_by_length(lengths: np.ndarray, waste: int, size: int) -> list[np.ndarray]:
-    """Indices of sequences in groups of like length, longest first.
+    """Indices of sequences in groups of similar length, longest first.
 
     Padded to its longest member, a group holds at most `waste` tokens of padding and, unless it is a
     single sequence, at most `size` tokens.
@@ -34,9 +34,9 @@ def group_by_length(lengths: np.ndarray, waste: int, size: int) -> list[np.ndarr
     order = np.argsort(-lengths, kind="stable")
     cuts: list[int] = []
     width = padding = tokens = 0
-    for place, length in enumerate(lengths[order].tolist()):
+    for index, length in enumerate(lengths[order].tolist()):
         padding, tokens = padding + width - length, tokens + width
-        if place == 0 or padding > waste or tokens > size:
-            cuts.append(place)
+        if index == 0 or padding > waste or tokens > size:
+            cuts.append(index)
             width, padding, tokens = length, 0, length
     return np.split(order, cuts)[1:]

@@ -49,9 +49,9 @@ class TorchEngine:
     @cached_property
     def _half_network(self) -> Network:
         """The network for half precision. It is built on first use, so the weights must not change after that."""
-        return (
-            self.network.prepacked() if (self.device.type, self._half_type) == ("cpu", torch.bfloat16) else self.network
-        )
+        if self.device.type == "cpu" and self._half_type == torch.bfloat16:
+            return self.network.prepacked()
+        return self.network
 
     def autocast(self, half: bool) -> torch.autocast:
         return torch.autocast(self.device.type, self._half_type, enabled=half)

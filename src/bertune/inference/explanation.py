@@ -4,7 +4,7 @@ The word embeddings move in a straight line from the padding token's to their ow
 much of the change in the answer's logit came through its tokens.
 """
 
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -22,12 +22,14 @@ from bertune.inference.engine import TorchEngine
 from bertune.tasks import Task
 
 STEPS = 16
-MOST_WINDOWS = 16  # of a text are explained, from its start; each costs about 30 predictions
+MAX_WINDOWS = 16  # only a text's first windows are explained, since each costs about 30 predictions
 
 
 def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Text, answer: Record) -> list[Record]:
-    """Each `word` that the model read, in order, with the `space` before it and a `weight`: above 0 if it spoke
-    for the answer. A pair's second text begins on a new line."""
+    """Each `word` that the model read, in order, with the `space` before it and its `weight`.
+
+    A positive weight supports the answer. A pair's second text begins on a new line.
+    """
     if (focus := task.focus(answer)) is None:
         raise UserError(f"Explanations are for classification, multilabel and regression, and this is {task.NAME}.")
     (tokens,) = encoder.tokenize([text], spans=True)
@@ -36,17 +38,17 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
 
     count = sum(len(part.ids) for part in tokens)
     weights, read = np.zeros(count), np.zeros(count, bool)
-    for start, kept in zip(windows.starts[:MOST_WINDOWS], windows.kept, strict=False):
+    for start, kept in zip(windows.starts[:MAX_WINDOWS], windows.kept, strict=False):
         sources = framing.sources([len(part.ids) for part in tokens], start)
-        own = sources >= 0
+        is_text = sources >= 0
         try:
-            gains = _integrate(engine, framing.frame([part.ids for part in tokens], start), own, focus)
+            attributions = _integrate(engine, framing.frame([part.ids for part in tokens], start), is_text, focus)
         except UserError:
             raise
         except Exception as error:  # an architecture or a head may have no gradient, and memory may run out
             raise UserError(f"This model's answer cannot be explained: {first_line(error)}") from error
-        weights[sources[own]] += gains * (kept / max(windows.kept.sum(), 1))
-        read[sources[own]] = True
+        weights[sources[is_text]] += attributions * (kept / max(windows.kept.sum(), 1))
+        read[sources[is_text]] = True
 
     words: list[Record] = []
     cuts = np.cumsum([len(part.ids) for part in tokens])[:-1]
@@ -74,7 +76,7 @@ def _words(text: str, spans: np.ndarray, weights: np.ndarray, read: np.ndarray) 
 class _ExtraEmbeddings(TorchFunctionMode):
     """Within this mode, ids past the end of the embedding `table` look up the rows of `extra`.
 
-    A mode holds for its own thread alone and changes no module, so other threads can go on predicting. And the
+    A mode applies only to its own thread and changes no module, so other threads can go on predicting. And the
     ids survive whatever a model does to its inputs: Longformer pads them, and BART shifts them for its decoder.
     """
 
@@ -82,7 +84,13 @@ class _ExtraEmbeddings(TorchFunctionMode):
         super().__init__()
         self.table, self.extra = table, extra
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[Tensor] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         if func is not F.embedding or args[1] is not self.table:
             return func(*args, **kwargs or {})
         ids, size = args[0], len(self.table)
@@ -92,24 +100,25 @@ class _ExtraEmbeddings(TorchFunctionMode):
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _integrate(engine: TorchEngine, sequence: Encoded, own: np.ndarray, focus: np.ndarray) -> np.ndarray:
-    """The share of each of the text's `own` tokens in the change of `outputs @ focus`. The others stay as they are."""
+def _integrate(engine: TorchEngine, sequence: Encoded, is_text: np.ndarray, focus: np.ndarray) -> np.ndarray:
+    """Each token's share in the change of `outputs @ focus`, for the tokens where `is_text` is true."""
     model, device = engine.network.model, engine.device
-    if not own.any():
+    if not is_text.any():
         return np.zeros(0)
     table = model.get_input_embeddings().weight
-    actual = table.detach()[torch.from_numpy(sequence.ids[own]).to(device)]
+    actual = table.detach()[torch.from_numpy(sequence.ids[is_text]).to(device)]
     path = actual - table.detach()[model.config.pad_token_id]
-    slopes = torch.zeros_like(actual)
-    for left in ((torch.arange(STEPS, device=device) + 0.5) / STEPS).split(max(1, engine.pass_tokens // len(own))):
-        points = (actual - left[:, None, None] * path).requires_grad_()  # [steps, own tokens, hidden]
-        ids = np.tile(sequence.ids.astype(np.int64), (len(left), 1))
-        ids[:, own] = len(table) + np.arange(len(left) * len(actual)).reshape(len(left), -1)
+    gradients = torch.zeros_like(actual)
+    midpoints = (torch.arange(STEPS, device=device) + 0.5) / STEPS  # 0 is the text, and 1 is all padding
+    for fractions in midpoints.split(max(1, engine.pass_tokens // len(is_text))):
+        points = (actual - fractions[:, None, None] * path).requires_grad_()  # [steps, text tokens, hidden]
+        ids = np.tile(sequence.ids.astype(np.int64), (len(fractions), 1))
+        ids[:, is_text] = len(table) + np.arange(len(fractions) * len(actual)).reshape(len(fractions), -1)
         batch = Batch.pack([sequence._replace(ids=row) for row in ids]).moved(device)
-        autocast = engine.autocast(engine.rounds(3 * STEPS * len(own)))
+        autocast = engine.autocast(engine.rounds(3 * STEPS * len(is_text)))
         with autocast, _ExtraEmbeddings(table, points.flatten(0, 1)):
             outputs = engine.network(batch)
         if outputs.shape[1:] != focus.shape:
             raise UserError("Explanations need a head that gives one logit a class.")
-        slopes += torch.autograd.grad((outputs * outputs.new_tensor(focus)).sum(), points)[0].sum(0)
-    return (slopes * path).sum(1).div(STEPS).cpu().numpy()
+        gradients += torch.autograd.grad((outputs * outputs.new_tensor(focus)).sum(), points)[0].sum(0)
+    return (gradients * path).sum(1).div(STEPS).cpu().numpy()

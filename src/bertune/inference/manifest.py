@@ -1,4 +1,4 @@
-"""`bertune.json`: what the stock files of a model folder cannot say. Plain data."""
+"""`bertune.json`: the settings of a saved model that transformers' own files cannot hold."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue, TypeAdapter, ValidationError, with_config
 from tokenizers import Tokenizer
 
 from bertune.core.storage import write_json
@@ -22,6 +23,7 @@ BEST_RECORD = "validation.json"
 NO_PADDING = "no_padding"  # a key in the metadata of an export whose answers padding would change
 
 
+@with_config(extra="forbid")
 @dataclass(frozen=True)
 class Manifest:
     task: str
@@ -31,8 +33,8 @@ class Manifest:
     text: TextSettings
     columns: Columns | None  # of the training table; None for a model that bertune did not train
     head_class: str | None = None  # for messages only: it is never imported
-    head_options: dict[str, Any] = field(default_factory=dict)
-    task_options: dict[str, Any] = field(default_factory=dict)
+    head_options: dict[str, JsonValue] = field(default_factory=dict)
+    task_options: dict[str, Any] = field(default_factory=dict)  # keyword arguments for the task's class
     precision: str = "auto"  # of the run's own scoring
 
     @cached_property
@@ -48,7 +50,7 @@ class Manifest:
         return (len(task.FIELDS),) if task.PER_TOKEN else (1, 2)
 
     def encoder(self, folder: Path) -> TextEncoder:
-        """The folder's own, read without transformers."""
+        """The folder's tokenizer, loaded without importing transformers."""
         try:
             return TextEncoder(Tokenizer.from_file(str(folder / TOKENIZER)), self.text)
         except Exception as error:  # the library has no class for its errors
@@ -66,9 +68,12 @@ class Manifest:
                     f"{folder} is in format {version}, from a newer bertune; this one reads up to format "
                     f"{FORMAT_VERSION}. Upgrade bertune."
                 )
-            columns = fields["columns"] and Columns(**fields["columns"])
-            manifest = cls(**fields | {"text": TextSettings(**fields["text"]), "columns": columns})
-            manifest.fitted_task.head_spec()
+            manifest = TypeAdapter(cls).validate_python(fields)
+            manifest.fitted_task.head_spec()  # fails for an unknown task, or for options that are not the task's
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"]))
+            raise UserError(f"{folder / MANIFEST} is damaged: {key}: {problem['msg']}") from error
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{folder / MANIFEST} is damaged: {first_line(error)}") from error
         return manifest
@@ -89,5 +94,5 @@ def find_model(source: str) -> Path | str:
     if path.exists():
         raise UserError(f"{source} holds no model: there is no {MANIFEST} or config.json in it, and no model/ folder.")
     if path.is_absolute() or len(path.parts) > 2 or source.startswith(".") or Path(*path.parts[:1]).exists():
-        raise UserError(f"{source} does not exist.")  # a mistyped path is not for the Hub to see
+        raise UserError(f"{source} does not exist.")  # do not send a mistyped path to the Hub
     return source

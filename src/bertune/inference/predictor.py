@@ -1,39 +1,45 @@
 """Predicting with a saved model, a stock one or an export."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bertune.config.schema import PRECISIONS
+from bertune.config.schema import PRECISIONS, FileOptions
 from bertune.core import terminal
 from bertune.core.quiet import quiet_libraries
 from bertune.core.records import Record
 from bertune.core.terminal import Bar
 from bertune.data.encoding import Text, TextEncoder
-from bertune.data.rows import Rows
+from bertune.data.frames import as_table, is_frame
 from bertune.errors import UserError, counted
+from bertune.inference.inputs import labelled_lists, labelled_table, listed_texts, note_blanks, table_texts
 from bertune.inference.manifest import Manifest, find_model
 from bertune.inference.runtime import GRAPH, OnnxEngine, is_export
 from bertune.inference.scoring import Engine, Scoring
 from bertune.inference.training_rows import TrainingRows
 from bertune.runs import Run
+from bertune.tasks import Task
 from bertune.tasks.examples import Examples, TokenList
 from bertune.tasks.metrics.diagnosis import diagnose
 from bertune.tasks.metrics.evaluation import Evaluation
 from bertune.tasks.probabilities import as_plain
 
 if TYPE_CHECKING:
+    import torch
+
     from bertune.inference.engine import TorchEngine
     from bertune.nn.heads import Head
 
 # Rows are tokenised and sorted a chunk at a time.
 CHUNK_ROWS, CHUNK_CHARACTERS = 4096, 2_000_000
+MIN_BAR_ROWS = 32  # a smaller call gets no progress bar
+EXPLANATION_COST = 30  # in predictions
 
 
 def load(
@@ -41,7 +47,7 @@ def load(
     head: "str | type[Head] | None" = None,
     precision: str | None = None,
     windows: bool = False,
-    device: Any = None,
+    device: "str | int | torch.device | None" = None,
 ) -> "Predictor":
     """Open a run, its `model/`, an export, or any stock Hugging Face model by folder or Hub id.
 
@@ -56,13 +62,15 @@ def load(
     engine: Engine
     if isinstance(found, Path) and is_export(found):
         if precision is not None:
-            raise UserError(f"{found} is an export, which computes as it was made. Leave the precision out.")
+            raise UserError(
+                f"{found} is an export, whose precision was fixed when it was made. Leave the precision out."
+            )
         if head is not None:
             raise UserError(f"{found} is an export, which has its head built in. Leave the class out.")
         manifest = Manifest.read(found)
         engine, encoder = OnnxEngine(found / GRAPH), manifest.encoder(found)
     else:
-        import torch  # an export has no need of it
+        import torch  # slow to import, and an export does not need it
 
         from bertune.core.hardware import set_up
         from bertune.inference.engine import TorchEngine
@@ -81,43 +89,83 @@ def load(
     return Predictor(engine, encoder, manifest, found.resolve() if isinstance(found, Path) else None)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
-    """Cleans and cuts texts as training did, and answers in the order given."""
+    """Cleans and cuts texts as training did, and answers in the order given. Threads may share one."""
 
-    def __init__(self, engine: Engine, encoder: TextEncoder, manifest: Manifest, folder: Path | None = None) -> None:
-        self.engine, self.encoder, self.manifest, self.task = engine, encoder, manifest, manifest.fitted_task
-        self.folder = folder
+    engine: Engine
+    encoder: TextEncoder
+    manifest: Manifest
+    folder: Path | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.manifest.fitted_task
 
     @property
     def labels(self) -> list[str]:
-        return self.task.labels
+        return list(self.task.labels)
 
-    def predict(self, texts: str | Iterable[Any], explain: bool = False) -> list[Record]:
-        """For each text or tuple of texts: those texts, a `prediction`, and what else the task gives."""
-        inputs = self._inputs(texts)
-        answers = self.answers(inputs, len(inputs), explain=explain)
-        return [self.task.fields(text) | answer for text, answer in zip(inputs, answers, strict=True)]
+    def predict(
+        self,
+        texts: Iterable[object],
+        explain: bool = False,
+        *,
+        text: str | None = None,
+        text_pair: str | None = None,
+        choices: list[str] | None = None,
+    ) -> list[Record]:
+        """A record for each row, blank ones too: its texts, a `prediction`, and what else the task gives.
 
-    def evaluate(self, texts: Iterable[Any], labels: Iterable[object] | None = None) -> dict[str, float]:
-        """Score the model. Labels are as a file would hold them; a model that fills masks needs none."""
-        inputs = self._inputs(texts)
-        given = [True] * len(inputs) if self.task.SELF_SUPERVISED else [] if labels is None else list(labels)
-        if not inputs or len(inputs) != len(given):
-            raise UserError(f"Expected one label for each text, but got {len(given)} for {len(inputs)}.")
-        checked = self.task.labels_of(Rows.given(inputs, [self.task.reader.read_label(label) for label in given]))
-        return self.evaluation(inputs, checked).scores
+        `texts` is one text, a list of texts or of tuples of them, a DataFrame or a Dataset. The keywords name a
+        table's columns. By default they are those of training, or else are found as in a file.
+        """
+        options = FileOptions(text=text, text_pair=text_pair, choices=choices)
+        if not is_frame(texts):
+            _refuse_column_names(options)
+            rows = listed_texts(texts, self.task, self.manifest.text_counts)
+            note_blanks(rows)
+        elif isinstance(texts, Sized) and len(texts) == 0:
+            rows = []
+        else:
+            rows = list(table_texts(as_table(texts, "The table"), options, self.manifest))
+        answers = self.answers(rows, len(rows), explain=explain)
+        return [self.task.fields(row) | answer for row, answer in zip(rows, answers, strict=True)]
 
-    def evaluation(self, texts: Iterable[Text], labels: Sequence[Any]) -> Evaluation:
+    def evaluate(
+        self,
+        texts: Iterable[object],
+        labels: Iterable[object] | None = None,
+        *,
+        text: str | None = None,
+        text_pair: str | None = None,
+        label: str | None = None,
+        choices: list[str] | None = None,
+    ) -> dict[str, float]:
+        """Score the model on texts and their labels, or on a table that has both, as `predict` takes them.
+
+        Labels are as a file would hold them; a masked language model needs none. Rows with a blank are left out.
+        """
+        options = FileOptions(text=text, text_pair=text_pair, label=label, choices=choices)
+        if not is_frame(texts):
+            _refuse_column_names(options)
+            rows = listed_texts(texts, self.task, self.manifest.text_counts)
+            return self.evaluation(*labelled_lists(rows, labels, self.task)).scores
+        if labels is not None:
+            raise UserError("A table holds its own labels. Name their column with label=, or pass the texts as a list.")
+        return self.evaluation(*labelled_table(as_table(texts, "The table"), options, self.manifest)).scores
+
+    def evaluation(self, texts: Iterable[Text], labels: Sequence[object]) -> Evaluation:
         """Score any number of rows, and say on standard error what would make the scores misleading."""
         training, trained_on = TrainingRows.beside(self.folder), 0
 
-        def counting() -> Iterator[Text]:
+        def count_training_rows() -> Iterator[Text]:
             nonlocal trained_on
             for text in texts:
                 trained_on += text in training
                 yield text
 
-        evaluation = Evaluation(self.task, self._answers(counting(), len(labels), labels))
+        evaluation = Evaluation(self.task, self._answers(count_training_rows(), len(labels), labels))
         if trained_on:
             terminal.note(
                 f"The model was trained on {trained_on:,} of the {counted(len(labels), 'row')} here. "
@@ -129,7 +177,7 @@ class Predictor:
             terminal.note(finding.message, "Warning")
         return evaluation
 
-    def scored(self, texts: Iterable[Text], labels: Sequence[Any]) -> list[Record]:
+    def scored(self, texts: Iterable[Text], labels: Sequence[object]) -> list[Record]:
         """Each row's answer, with its label."""
         return list(self._answers(texts, len(labels), labels))
 
@@ -139,10 +187,10 @@ class Predictor:
             yield from map(as_plain, answers)
 
     def _answers(
-        self, texts: Iterable[Text], count: int, labels: Iterable[Any] | None = None, explain: bool = False
+        self, texts: Iterable[Text], count: int, labels: Iterable[object] | None = None, explain: bool = False
     ) -> Generator[Record, None, None]:
         """Holds one chunk of rows at a time."""
-        with closing(Bar("Explain" if explain else "Predict", count)) as bar:
+        with _progress("Explain", count, EXPLANATION_COST) if explain else _progress("Predict", count) as bar:
             for chunk, chunk_labels in _chunks(texts, repeat(None) if labels is None else labels):
                 tokens = TokenList(self.task.tokenize(self.encoder, chunk, labels is not None))
                 examples = Examples(self.task, self.encoder, tokens, None if labels is None else chunk_labels)
@@ -151,7 +199,8 @@ class Predictor:
                 for text, answer in zip(chunk, scoring.answers(chunk), strict=True):
                     if explain:
                         answer["explanation"] = self.explain(text, answer)
-                        bar.advance(1)
+                        if bar:
+                            bar.advance(1)
                     yield answer
 
     def explain(self, text: Text, answer: Record) -> list[Record]:
@@ -160,41 +209,42 @@ class Predictor:
 
         return explanation(engine, self.task, self.encoder, text, answer)
 
-    def embed(self, texts: str | Iterable[Any], tokens: bool = False) -> Any:
+    def embed(self, texts: Iterable[object], tokens: bool = False) -> np.ndarray | list[np.ndarray]:
         """The last layer's vectors: an array of each text's [CLS], or with `tokens` a list of [tokens, hidden] arrays.
 
         Texts are cut to length. `bertune inspect` shows which token each vector is for.
         """
-        engine, inputs = self.torch_engine("Embedding"), self._inputs(texts, (1, 2))
+        engine, inputs = self.torch_engine("Embedding"), listed_texts(texts, self.task, (1, 2))
+        note_blanks(inputs)
         framing = self.task.framing(self.encoder, self.encoder.settings.max_length)
         vectors: list[np.ndarray] = []
-        with closing(Bar("Embed", len(inputs))) as bar:
+        with _progress("Embed", len(inputs)) as bar:
             for chunk, _ in _chunks(inputs, repeat(None)):
-                sequences = [framing.frame([one.ids for one in row]) for row in self.encoder.tokenize(chunk)]
+                sequences = [framing.frame([part.ids for part in row]) for row in self.encoder.tokenize(chunk)]
                 vectors += engine.states(sequences, cls_only=not tokens)
-                bar.advance(len(chunk))
+                if bar:
+                    bar.advance(len(chunk))
         return vectors if tokens else np.array(vectors, np.float32).reshape(-1, engine.network.model.config.hidden_size)
 
     def torch_engine(self, purpose: str) -> "TorchEngine":
-        if not hasattr(self.engine, "network"):
-            raise UserError(f"{purpose} needs the run itself: an export holds only what predicting takes.")
-        return self.engine  # type: ignore[return-value]
+        if isinstance(self.engine, OnnxEngine):
+            raise UserError(f"{purpose} needs the run itself: an export can only predict.")
+        from bertune.inference.engine import TorchEngine
 
-    def _inputs(self, texts: str | Iterable[Any], counts: Sequence[int] = ()) -> list[Text]:
-        if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # going through it would give its keys
-            raise UserError("Give the texts themselves, such as table['text'], and not the whole table.")
-        inputs = [self.task.text_from(given) for given in ([texts] if isinstance(texts, str) else texts)]
-        counts = counts or self.manifest.text_counts
-        count = len(inputs[0]) if inputs and len(inputs[0]) in counts else counts[0]
-        for place, parts in enumerate(inputs):
-            if len(parts) != count or not all(isinstance(part, str) for part in parts):
-                wanted = {1: "a string", 2: "a pair of strings"}.get(count, f"a tuple of {count} strings")
-                given = parts[0] if len(parts) == 1 else parts
-                raise UserError(f"This model takes {wanted} at a time, but input {place} is {given!r:.80}.")
-        return inputs
+        assert isinstance(self.engine, TorchEngine)
+        return self.engine
 
 
-def _chunks(texts: Iterable[Text], labels: Iterable[Any]) -> Iterator[tuple[list[Text], list[Any]]]:
+def _refuse_column_names(options: FileOptions) -> None:
+    if named := [name for name, value in vars(options).items() if value is not None]:
+        raise UserError(f"{named[0]}= names a column, so it needs a DataFrame or a Dataset. Leave it out.")
+
+
+def _progress(title: str, rows: int, row_cost: int = 1) -> AbstractContextManager[Bar | None]:
+    return closing(Bar(title, rows)) if rows * row_cost >= MIN_BAR_ROWS else nullcontext()
+
+
+def _chunks(texts: Iterable[Text], labels: Iterable[object]) -> Iterator[tuple[list[Text], list[object]]]:
     chunk, chunk_labels, size = [], [], 0
     for text, label in zip(texts, labels, strict=False):
         chunk.append(text)

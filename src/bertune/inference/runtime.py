@@ -18,7 +18,7 @@ OUTPUT = "scores"  # the head's activations; the graph also gives the `logits` b
 
 
 def import_runtime() -> ModuleType:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to its makers, from its import on
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # telemetry would start at import
     if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
         raise UserError(
             "ONNX exports need onnxruntime, which bertune does not install on Python 3.15 because it has no build "
@@ -28,7 +28,7 @@ def import_runtime() -> ModuleType:
 
 
 class OnnxEngine:
-    """Each core takes whole batches, which beats sharing each batch among them by up to a third."""
+    """Each core runs whole batches, which is up to a third faster than splitting each batch across the cores."""
 
     pass_tokens, pads = 512, True
 
@@ -39,10 +39,10 @@ class OnnxEngine:
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 3, 1
-        slower = ["SkipLayerNormFusion", "BiasGeluFusion"]  # than the operators that they would join
+        slow_fusions = ["SkipLayerNormFusion", "BiasGeluFusion"]  # slower than the separate operators
         try:
             self._session = runtime.InferenceSession(
-                graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower
+                graph, options, ["CPUExecutionProvider"], disabled_optimizers=slow_fusions
             )
         except Exception as error:  # the library has no base class for its errors
             raise UserError(f"{graph.parent} is damaged: {first_line(error)}") from error
@@ -54,7 +54,7 @@ class OnnxEngine:
         return OnnxEngine, (self.graph,)
 
     def close(self) -> None:
-        """Let go of the files. Until then, Windows can neither move nor delete them."""
+        """Release the files. Until then, Windows can neither move nor delete them."""
         del self._session
 
     def rounds(self, tokens: int) -> bool:
@@ -70,7 +70,10 @@ class OnnxEngine:
             inputs[name] = np.zeros(real.shape, np.int64)
             inputs[name][real] = np.concatenate([getattr(sequence, field) for sequence in sequences])
         (outputs,) = self._session.run([OUTPUT], {name: inputs[name] for name in self._inputs})
-        return [row[None] if one.picks is None else row[one.picks] for one, row in zip(sequences, outputs, strict=True)]
+        return [
+            output[None] if sequence.picks is None else output[sequence.picks]
+            for sequence, output in zip(sequences, outputs, strict=True)
+        ]
 
 
 def is_export(folder: Path) -> bool:

@@ -2,11 +2,12 @@
 
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from bertune.data.encoding import stock_settings
 from bertune.errors import UserError, first_line
@@ -30,7 +31,7 @@ STOCK_TASKS = {
 
 class Loaded(NamedTuple):
     network: Network
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase
     manifest: Manifest
 
 
@@ -39,7 +40,9 @@ def above_encoder_weights(network: Network) -> dict[str, Tensor]:
     return {name: value for name, value in network.state_dict().items() if not name.startswith(prefix)}
 
 
-def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifest, temperature: float = 1.0) -> None:
+def save_model(
+    folder: Path, network: Network, tokenizer: PreTrainedTokenizerBase, manifest: Manifest, temperature: float = 1.0
+) -> None:
     if manifest.head == "custom":
         network.model.base_model.save_pretrained(folder)
         save_file(above_encoder_weights(network), folder / OWN_HEAD_WEIGHTS)
@@ -48,7 +51,7 @@ def save_model(folder: Path, network: Network, tokenizer: Any, manifest: Manifes
             model.save_pretrained(folder)
     save_tokenizer(folder, tokenizer, manifest)
     manifest.write(folder)
-    for file in folder.glob("*.safetensors"):  # the library makes them for their owner alone
+    for file in folder.glob("*.safetensors"):  # safetensors makes files that only their owner can read
         shutil.copymode(folder / "config.json", file)
 
 
@@ -68,14 +71,14 @@ def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
         network = PooledNetwork(
             model, lambda output: build_head(head, output.in_features, *arguments), manifest.pooling
         )
-        _load_own_head(network, folder / OWN_HEAD_WEIGHTS)
+        _load_custom_head(network, folder / OWN_HEAD_WEIGHTS)
         return Loaded(network.eval(), tokenizer, manifest)
     if untrained or head_spec.classes not in (0, model.config.num_labels):
         raise UserError(f"{folder} is damaged: its weights are not those of a model for {manifest.task}.")
     return Loaded(stored_network(model, head_spec).eval(), tokenizer, manifest)
 
 
-def _load_own_head(network: Network, file: Path) -> None:
+def _load_custom_head(network: Network, file: Path) -> None:
     try:
         weights = load_file(file)
         if differing := weights.keys() ^ above_encoder_weights(network).keys():
@@ -112,9 +115,9 @@ def load_stock(name: str, head: str | type[Head] | None = None) -> Loaded:
     network = stored_network(model, head_spec).eval()
     if task == "regression" and config.problem_type != "regression":  # such as a reranker
         network.head = ScoreHead(network.head)
-    if any(parameter.requires_grad for key, parameter in model.named_parameters() if key in untrained) or (
-        untrained and isinstance(network, PooledNetwork)
-    ):
+    # A masked language model may lack its pooler, which it freezes and never uses.
+    needed = any(parameter.requires_grad for key, parameter in model.named_parameters() if key in untrained)
+    if needed or (untrained and isinstance(network, PooledNetwork)):
         raise UserError(f"{name} lacks some of its weights, such as {min(untrained)}.")
     text = stock_settings(tokenizer, network.max_length or 512)
     return Loaded(network, tokenizer, Manifest(task, labels, "softmax", "pooler", text, None))

@@ -13,7 +13,8 @@ def score_rows(
     lines = [["", *metrics]]
     for name, metric in task.scorer.METRICS.items():
         if any(name in scores for scores in metrics.values()):
-            lines.append([metric.title, *(f"{one[name]:.4f}" if name in one else "-" for one in metrics.values())])
+            cells = [f"{scores[name]:.4f}" if name in scores else "-" for scores in metrics.values()]
+            lines.append([metric.title, *cells])
         if any(bounds := [intervals.get(split, {}).get(name) for split in metrics]):
             lines.append(["  95% interval", *(format_interval(ends) if ends else "-" for ends in bounds)])
     return lines

@@ -2,16 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Tokenizer
+from transformers import PreTrainedTokenizerBase
 
 from bertune.core.storage import write_json
 from bertune.data.cleaning import add_cleaning, has_cleaning
 from bertune.inference.manifest import TOKENIZER, Manifest
 
 
-def save_tokenizer(folder: Path, tokenizer: Any, manifest: Manifest) -> None:
+def save_tokenizer(folder: Path, tokenizer: PreTrainedTokenizerBase, manifest: Manifest) -> None:
     fills_masks = manifest.fitted_task.SELF_SUPERVISED
     backend, normalizer = tokenizer.backend_tokenizer, tokenizer.backend_tokenizer.normalizer
     if manifest.text.clean:
@@ -46,5 +46,5 @@ def stock_differences(folder: Path, manifest: Manifest) -> list[str]:
     if task.USES_SPANS:
         differences.append("finds the words that answers are made of in the text itself, so spans can differ")
     if offset := manifest.task_options.get("offset"):
-        differences.append(f"adds {offset!r} to the model's output, which is too coarse to hold the whole number")
+        differences.append(f"adds {offset!r} to the model's output, whose fp32 is too imprecise to hold the sum")
     return differences

@@ -1,6 +1,6 @@
-"""What a run remembers of its training rows, so that a later evaluation can be put in context.
+"""Hashes and class counts of a run's training rows, so that `evaluate` can warn of overlap and of rare classes.
 
-The file lies beside `model/` and not in it. That folder may be published, and a hash confirms a guessed text.
+The file lies beside `model/` and not in it. That folder may be published, and a hash lets anyone confirm a guessed text.
 """
 
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ def _hash(text: Text) -> int:
 @dataclass(frozen=True)
 class TrainingRows:
     hashes: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # of the texts, sorted
-    class_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # where class weights are on offer
+    class_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # if the task has class weights
 
     @classmethod
     def of(cls, texts: Iterable[Text], class_rows: Iterable[int]) -> "TrainingRows":
@@ -51,5 +51,5 @@ class TrainingRows:
 
     def __contains__(self, text: Text) -> bool:
         key = np.uint64(_hash(text))
-        place = self.hashes.searchsorted(key)
-        return bool(place < len(self.hashes) and self.hashes[place] == key)
+        index = self.hashes.searchsorted(key)
+        return bool(index < len(self.hashes) and self.hashes[index] == key)

@@ -1,4 +1,4 @@
-"""Holding an export to the model that it was made from."""
+"""Checking an export against the model that it was made from."""
 
 import math
 
@@ -24,19 +24,19 @@ def check_score(exported: Predictor, records: list[Record], monitor: str | None,
     """Refuse an export that scores more than `max_loss` points below the model's `records`."""
     task, labels = exported.task, [record["label"] for record in records]
     before, after = task.scorer.score(records), task.scorer.score(exported.scored(map(task.text_of, records), labels))
-    # Not a loss, and not AUROC where the run stored too few of its many classes to compute it.
+    # The first metric for which higher is better. AUROC is absent if the run stored only each row's top classes.
     metric = next(
         name for name in (monitor, *task.scorer.HEADLINES) if name in before and task.scorer.METRICS[name].sign > 0
     )
-    losses = {metric: before[metric] - after.get(metric, 0.0)}
-    if "mae" in before:  # a correlation cannot see a shift
-        losses["mae"] = (after.get("mae", math.inf) - before["mae"]) / (float(np.std(labels)) or 1)
+    drops = {metric: before[metric] - after.get(metric, 0.0)}
+    if "mae" in before:  # a correlation would not show a constant shift
+        drops["mae"] = (after.get("mae", math.inf) - before["mae"]) / (float(np.std(labels)) or 1)
 
     outcome = "".join(
-        f"{name} {after.get(name, 0):.4f} against the model's {before.get(name, 0):.4f}, " for name in losses
+        f"{name} {after.get(name, 0):.4f} against the model's {before.get(name, 0):.4f}, " for name in drops
     )
     outcome += f"on {counted(len(records), 'row')}"
-    if not (lost := round(100 * max(losses.values()), 3)) <= max_loss:  # so a NaN refuses too
+    if not (lost := round(100 * max(drops.values()), 3)) <= max_loss:  # written so that NaN is refused too
         raise UserError(
             f"The export loses {lost:.2f} points: {outcome}. Nothing was written. To accept that, raise --max-loss."
         )
