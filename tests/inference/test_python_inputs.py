@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import bertune
+from bertune.config.schema import FileOptions
+from bertune.data.files import read_table
 from bertune.inference import predictor
 from task_toys import write_task
 from toys import json_lines, rounded, toy_rows
@@ -91,9 +93,9 @@ def test_mistakes_are_named(model, with_blanks, call, message):
 
 @pytest.mark.parametrize("task", ["multilabel", "regression", "tagging", "qa", "choice", "pretrain"])
 def test_every_task_scores_a_frame_as_it_scores_the_file(cli, train, tmp_path, task):
-    run = train(*write_task(task, tmp_path)[1], "trainer.max_steps=1")
-    file, model = run.result["config"]["data"]["validation"], bertune.load(run)
-    frame = pd.read_json(file, lines=True)
+    file, overrides = write_task(task, tmp_path)
+    run = train(*overrides, "trainer.max_steps=1")
+    model, frame = bertune.load(run), read_table(file, FileOptions()).cells.to_pandas()
     scores = json.loads(cli("evaluate", run.path, "--input", file, "--json")[1])
     assert model.evaluate(frame) | {"rows": len(frame)} == pytest.approx(scores)
     from_file = json_lines(cli("predict", run.path, "--input", file)[1])

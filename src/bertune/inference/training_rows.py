@@ -1,6 +1,6 @@
-"""Hashes and class counts of a run's training rows, so that `evaluate` can warn of overlap and of rare classes.
+"""Hashes and class counts of a run's training rows, for the warnings of a later evaluation.
 
-The file lies beside `model/` and not in it. That folder may be published, and a hash lets anyone confirm a guessed text.
+The file is beside `model/` and not in it: that folder may be published, and a hash can confirm a guessed text.
 """
 
 from collections.abc import Iterable
