@@ -7,6 +7,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from bertune.config.compose import compose
@@ -161,3 +162,16 @@ def test_given_tables_take_the_place_of_files(tmp_path):
     ]
     assert origins(["test"], train=str(file), test="<DataFrame>") == [("train", str(file)), ("test", "<DataFrame>")]
     assert origins(["train", "test"], ["train"], train="<DataFrame>") == [("train", "<DataFrame>")]
+
+
+def test_nested_cells_read_as_in_a_parquet_file(tmp_path):
+    columns = {
+        "tokens": [["Ann", "left"], [], None],
+        "answers": [{"text": ["Ann"], "answer_start": [0]}, {"text": [], "answer_start": []}, None],
+        "spans": [[{"start": 0, "end": 3, "label": "PER"}], [], None],
+        "blank": pa.nulls(3, pa.string()).dictionary_encode(),
+    }
+    pq.write_table(pa.table(columns), file := tmp_path / "rows.parquet")
+    expected = read_table(file, FileOptions()).cells.to_pylist()
+    for frame in (pd.read_parquet(file), pd.read_parquet(file, dtype_backend="pyarrow"), pq.read_table(file)):
+        assert as_table(frame, "train").cells.to_pylist() == expected

@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,6 +66,7 @@ def as_table(frame: object, origin: str, named: bool = True) -> Table:
 
 
 def _normalized(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in a plain type, with null in place of NaN."""
     column = pa.chunked_array(list(map(decoded, column.chunks)))
     return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
 
@@ -91,7 +93,7 @@ def _pandas_cells(frame: "pandas.DataFrame") -> pa.Table:
     return pa.Table.from_arrays(columns, list(map(str, frame.columns)))
 
 
-def _pandas_column(series: "pandas.Series") -> pa.Array:
+def _pandas_column(series: "pandas.Series") -> pa.Array | pa.ChunkedArray:
     """A column keeps its type if one type holds all its values exactly, and is text otherwise, as in a JSON file."""
     if series.dtype.name == "category":
         codes = series.cat.codes.to_numpy()
@@ -106,7 +108,8 @@ def _pandas_column(series: "pandas.Series") -> pa.Array:
     if (column_type := scalar_type(kinds)) or kinds in ({list}, {dict}):
         with suppress(pa.ArrowException, OverflowError, UnicodeError):  # as for the mixed list [0, 5, "LOC"]
             return pa.array(values, column_type, from_pandas=True)
-    return string_array([None if value is None else cell_text(value) for value in values])
+    texts = (None if value is None else cell_text(value) for value in values)
+    return pa.chunked_array(list(map(string_array, batched(texts, 1000))), pa.string())  # one array holds only 2 GB
 
 
 def _plain(value: object) -> object:

@@ -100,7 +100,7 @@ def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
     by_key = {label_key(spelling): name for spelling, name in exact.items()}
 
     suggest_indices = any(map(_NUMBER.fullmatch, labels)) or names[:1] == ["LABEL_0"]
-    hint = f" A file may also count them, from 0 to {len(names) - 1}, in every row." if suggest_indices else ""
+    hint = f" Indices from 0 to {len(names) - 1} work too, if every row has one." if suggest_indices else ""
 
     def name_of(label: str) -> str:
         if (name := exact.get(label) or by_key.get(label_key(label))) is None:

@@ -179,7 +179,7 @@ class Rows:
             raise UserError(f"{self.table.origin}, row {self.usable_numbers[len(converted)]}: {error}") from error
         return converted
 
-    def convert_labels[Cell, T](self, convert: Callable[[Cell], T]) -> list[T]:
+    def convert_labels[T](self, convert: Callable[..., T]) -> list[T]:
         return self.convert(convert, self.usable_labels)
 
     def column_note(self) -> str:

@@ -91,7 +91,7 @@ def read_flags(table: Table, labels: Sequence[str], positions: np.ndarray) -> np
             raise UserError(
                 f"{table.origin}, row {table.numbers[positions[invalid]]}: the label {label!r} is "
                 f"{cells[invalid]!r:.40}, and not 0 or 1. "
-                "If that column is no label, name those that are with data.labels=[...]."
+                "If that column is not a label, list the label columns with data.labels=[...]."
             )
         flags.append(np.array(column))
     return np.column_stack(flags)
