@@ -108,7 +108,9 @@ def test_early_stopping_waits_for_its_patience(train, monkeypatch):
 
 def test_the_test_split_is_scored_once_after_training_and_decides_nothing(train, monkeypatch, tmp_path):
     scored, answers = [], Scoring.answers
-    monkeypatch.setattr(Scoring, "answers", lambda self, rows: scored.append(len(self.examples)) or answers(self, rows))
+    monkeypatch.setattr(
+        Scoring, "answers", lambda self, *args: scored.append(len(self.examples)) or answers(self, *args)
+    )
     run = train("trainer.max_epochs=3")
     assert scored == [23, 23, 23, 19]
 

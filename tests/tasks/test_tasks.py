@@ -230,8 +230,8 @@ def test_pretraining_reads_no_text_that_fine_tuning_is_scored_on(train, tmp_path
         (tmp_path / f"{name}.csv").write_bytes(b"\x00 not to be read")
     seen = set()
     record = on(
-        train_start=lambda _, module: seen.update(
-            t for split in module.corpus.splits.values() for (t,) in split.texts()
+        train_start=lambda trainer, _: seen.update(
+            text for split in trainer.datamodule.corpus.splits.values() for (text,) in split.texts()
         )
     )
     files = ["data.validation=null", "data.test=null", "trainer.max_steps=1"]
