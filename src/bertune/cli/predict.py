@@ -43,7 +43,10 @@ def command(args: argparse.Namespace) -> None:
     added = predictor.task.example_output() | (EXAMPLE_EXPLANATION if args.explain else {})
     if add_confidence := suffix == ".xlsx" and predictor.task.confidence(added) is not None:
         added["confidence"] = 1.0
-    records, schema = _from_arguments(predictor, args) if args.texts else _from_table(predictor, args, added, suffix)
+    if args.texts:
+        records, schema = _from_arguments(predictor, args, suffix)
+    else:
+        records, schema = _from_table(predictor, args, added, suffix)
 
     if add_confidence:  # a spreadsheet cannot sort by the nested probabilities
         records = (record | {"confidence": predictor.task.confidence(record)} for record in records)
@@ -81,7 +84,9 @@ def _is_input(output: Path, source: Path | None) -> bool:
         return False
 
 
-def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Iterable[Record], Iterable[pa.Field]]:
+def _from_arguments(
+    predictor: Predictor, args: argparse.Namespace, suffix: str
+) -> tuple[Iterable[Record], Iterable[pa.Field]]:
     count = 2 if args.pairs else predictor.manifest.text_counts[0]
     if len(args.texts) % count:
         raise UserError(f"This model reads {count} texts together, so give a multiple of {count}.")
@@ -89,6 +94,8 @@ def _from_arguments(predictor: Predictor, args: argparse.Namespace) -> tuple[Ite
     given = [text.encode(errors="replace").decode() for text in args.texts]
     texts = [tuple(given[start : start + count]) for start in range(0, len(given), count)]
     records = predictor.predict(texts if count > 1 else given, args.explain)
+    if suffix != ".parquet":  # nothing else needs a schema, and inferring one makes Arrow import pandas
+        return records, []
     return records, pa.Table.from_pylist([predictor.task.fields(texts[0])]).schema
 
 

@@ -62,19 +62,27 @@ def listed_texts(given: Iterable[object], task: Task, counts: Sequence[int]) -> 
     """A caller's texts, checked to have one of `counts` strings in each row. None and NaN become blank texts."""
     if is_frame(given) or isinstance(given, Mapping) or hasattr(given, "columns"):  # iterating would give its keys
         raise UserError("Give the texts themselves, such as table['text'], and not the whole table.")
-    rows = [None if _is_missing(row) else task.text_from(row) for row in ([given] if isinstance(given, str) else given)]
+    rows = [_row_parts(row, task) for row in ([given] if isinstance(given, str) else given)]
     count = len(next(filter(None, rows), ()))
     if count not in counts:
         count = counts[0]
     texts = []
     for index, row in enumerate(rows):
-        text = ("",) * count if row is None else tuple("" if _is_missing(part) else part for part in row)
-        if len(text) != count or not all(isinstance(part, str) for part in text):
+        parts = ("",) * count if row is None else tuple("" if _is_missing(part) else part for part in row)
+        text = tuple(part for part in parts if isinstance(part, str))
+        if not len(parts) == len(text) == count:
             wanted = {1: "a string", 2: "a pair of strings"}.get(count, f"a tuple of {count} strings")
-            found = text[0] if len(text) == 1 else text
+            found = parts[0] if len(parts) == 1 else parts
             raise UserError(f"This model takes {wanted} at a time, but input {index} is {found!r:.80}.")
         texts.append(text)
     return texts
+
+
+def _row_parts(row: object, task: Task) -> tuple[object, ...] | None:
+    """None if the whole row is missing."""
+    if isinstance(row, str | tuple | list):
+        return task.text_from(row)
+    return None if _is_missing(row) else (row,)
 
 
 def labelled_lists(texts: list[Text], given: Iterable[object] | None, task: Task) -> tuple[list[Text], list[object]]:
