@@ -32,6 +32,7 @@ def test_any_file_name_reaches_hydra_whole(middle):
     assert read(f"data.train=a{middle}.csv") == f"a{middle}.csv"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -50,6 +51,7 @@ def test_lists_and_sweeps_keep_their_structure(value, expected):
     assert read(f"+key={value}") == expected
 
 
+@pytest.mark.quick
 def test_one_string_is_split_only_between_overrides():
     assert split_overrides(" data.train=my rows.csv  +a.b=[1, 2] ~c") == ["data.train=my rows.csv", "+a.b=[1, 2]", "~c"]
 

@@ -40,6 +40,7 @@ def forget_checksums(folder):
         shutil.rmtree(records)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("change", [lambda out: append(out / "a"), lambda out: write(out / "sub" / "b")])
 def test_a_folder_is_replaced_only_while_all_its_files_are_as_written(tmp_path, change):
     for text in ("one", "two"):
@@ -54,6 +55,7 @@ def test_a_folder_is_replaced_only_while_all_its_files_are_as_written(tmp_path, 
     assert [path.name for path in tmp_path.rglob("*")] == ["out", "a"]
 
 
+@pytest.mark.quick
 def test_an_edit_made_while_the_new_file_is_written_survives(tmp_path):
     with pytest.raises(UserError), writing(tmp_path / "out") as draft:
         write(draft, "new")

@@ -82,6 +82,7 @@ def test_export_moves_and_deletes_no_file_that_is_open_as_windows_demands(cli, t
     assert in_use and not any(in_use)
 
 
+@pytest.mark.quick
 def test_labels_print_under_a_legacy_code_page(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True))
     terminal.say("肯定", "déjà")

@@ -70,7 +70,7 @@ def test_a_runs_report_agrees_with_scikit_learn_and_keeps_texts_as_text(train, h
     page, records, labels = visit(run.path), run.predictions("validation"), run.result["data"]["labels"]
     sides = [[record[key] for record in records] for key in ("label", "prediction")]
     assert cells(page, "#confusion tr") == metrics.confusion_matrix(*sides, labels=labels).astype(str).tolist()
-    expected = zip(labels, *metrics.precision_recall_fscore_support(*sides, labels=labels), strict=True)
+    expected = zip(labels, *metrics.precision_recall_fscore_support(*sides, labels=labels, average=None), strict=True)
     assert sorted(cells(page, "#classes tr")) == sorted(
         [name, *map("{:.3f}".format, scores), str(n)] for name, *scores, n in expected
     )
@@ -104,7 +104,8 @@ def test_a_sweeps_leaderboard_sorts_and_no_cell_is_a_formula(cli, toy_overrides,
     written = [
         cell for file in Path().rglob("*.csv") for row in csv.reader(file.read_text().splitlines()) for cell in row
     ]
-    assert {f"'{FORMULA}", f"'{FORMULA} bad dull bad", f"'{FORMULA}<script>'"} <= set(written)
+    # The swept value is in Hydra's quotes, and gets the guarding apostrophe on top of those.
+    assert {f"'{FORMULA}", f"'{FORMULA} bad dull bad", f"''{FORMULA}<script>'"} <= set(written)
     assert not [cell for cell in written if cell.startswith("=")]
 
 

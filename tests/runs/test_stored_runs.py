@@ -29,6 +29,7 @@ def test_the_present_format_has_a_stored_run():
     assert versions == [FORMAT_VERSION, manifest.FORMAT_VERSION]
 
 
+@pytest.mark.quick
 @pytest.mark.usefixtures("stored")
 def test_a_stored_run_predicts_as_it_did_and_gets_a_report(cli):
     records = Run(Path("finished")).predictions("validation")

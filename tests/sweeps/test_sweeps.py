@@ -17,7 +17,7 @@ from bertune.runs import Run
 from bertune.runs.jobs import find_jobs
 from bertune.runs.ranking import rank
 from bertune.tasks import Classification
-from bertune.tasks.metrics.intervals import resample
+from bertune.tasks.metrics.evaluation import Evaluation
 from tasks.test_scores import script_scores
 from toys import same_weights, toy_rows, write_csv
 
@@ -107,12 +107,13 @@ def test_the_bootstrap_is_paired(trained, tmp_path, gained, lost, tied):
     """The leader is right on 12 more of 1,000 rows in both cases, which an unpaired test could never tell."""
     task, rows = Classification(["a", "b"]), np.arange(1000)
     for name, wrong in enumerate([rows < 200, (rows >= lost) & (rows < 200 + gained)]):
-        records = [{"label": "ab"[int(one)], "probabilities": {"a": 0.9, "b": 0.1}} for one in wrong]
+        answer = {"prediction": "a", "probabilities": {"a": 0.9, "b": 0.1}}
+        records = [answer | {"label": "b" if is_wrong else "a"} for is_wrong in wrong]
         run = Run(shutil.copytree(trained.path, tmp_path / str(name)))
         run.update(
             metrics={"validation": task.scorer.score(records)}, config=run.result["config"] | {"budget": f"{name + 1}m"}
         )
-        run.analysis_file.write_text(json.dumps({"resamples": resample(task, task.facts(records), ["accuracy"])}))
+        run.analysis_file.write_text(json.dumps({"resamples": Evaluation(task, records).resample(["accuracy"])}))
     (comparable,) = rank(find_jobs(tmp_path)).tables
     assert (comparable.winner.name, comparable.groups[1].tied, "can't be told apart" in comparable.verdict) == (
         "0",
