@@ -81,6 +81,8 @@ def reader(cli, bert_tiny, monkeypatch):
             status, _, err = cli(*(latest_run() if word == "RUN" else word for word in words))
             assert status == 0, f"{line}\n{err}"
 
+    variables = {}  # a page's blocks share them
+
     def read(language, code):
         if language == "sh":
             for line in code.splitlines():
@@ -88,7 +90,9 @@ def reader(cli, bert_tiny, monkeypatch):
         elif file := re.match(r"# (\w+\.py)", code):
             Path(file[1]).write_text(code)
         else:
-            exec(code, {"RUN": latest_run()})
+            if "RUN" in code:
+                variables["RUN"] = latest_run()
+            exec(code, variables)
 
     return read
 

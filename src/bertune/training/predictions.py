@@ -1,4 +1,4 @@
-"""A run's `predictions/`."""
+"""Writing a run's `predictions/` folder."""
 
 from collections.abc import Iterable
 
@@ -12,13 +12,13 @@ from bertune.tasks.probabilities import as_stored
 
 
 def write_predictions(run: Run, name: str, corpus: Corpus, examples: Examples, records: Iterable[Record]) -> None:
-    """Each row's number, texts and record, its `length` in tokens, and whether it was `cut`."""
+    """Write each row's number, texts and prediction, its `length` in tokens, and whether it was `cut`."""
     split = corpus.splits[name]
     columns = split.numbers.tolist(), examples.tokens.lengths.sum(1).tolist(), examples.cut_rows().tolist()
-    whole = (
+    lines = (
         {"row": number, **corpus.task.fields(text), **as_stored(record), "length": length, "cut": cut}
         for text, record, number, length, cut in zip(split.texts(), records, *columns, strict=True)
     )
     path = run.predictions_file(name)
     with writing_in_training(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        write_json_lines(whole, file)
+        write_json_lines(lines, file)

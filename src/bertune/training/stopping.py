@@ -14,7 +14,7 @@ REQUEUE_WAIT_SECONDS = 30
 
 
 class StopRequests:
-    """Turns a signal into `Interrupted`: at once, or while `deferring`, when the loop has saved its work.
+    """Turns a signal into `Interrupted`. While `deferring`, it only notes the signal, so that the run can save first.
 
     Submitit requeues a job on SIGUSR2 and ignores SIGTERM, which Slurm sends first when it pre-empts a job. So in
     a Submitit job, SIGTERM only asks for a checkpoint. If the job was cancelled, Slurm kills it shortly after.
@@ -56,7 +56,7 @@ class StopRequests:
             self.wants_checkpoint = True
             return
         self._requeue |= self._in_submitit and number == signal.SIGUSR2
-        # A scheduler may repeat its SIGTERM; only a person's second Ctrl-C means "do not wait".
+        # A scheduler may repeat its SIGTERM; only a second Ctrl-C means "stop without saving".
         if not self.deferring or (self.received and number == signal.SIGINT):
             raise Interrupted(number)
         self.received = number

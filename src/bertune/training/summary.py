@@ -26,11 +26,11 @@ def show_plan(setup: TrainingSetup) -> None:
     terminal.say("Columns", describe_columns(corpus.columns) + listed)
     cut, limit, truncation = train.cut_rows().mean(), config.data.train_length, train.framing.truncation
     if truncation == "windows":
-        fate = f"the training rows make {len(train):,} windows of up to {limit}"
+        cutting = f"the training rows make {len(train):,} windows of up to {limit}"
     else:
         keeping = f", keeping the {truncation.replace('_', ' and ')}" if cut else ""
-        fate = f"{cut:.0%} of training rows are cut to {limit}{keeping}"
-    terminal.say("Length", f"{train.lengths.mean():.0f} tokens on average; {fate}")
+        cutting = f"{cut:.0%} of training rows are cut to {limit}{keeping}"
+    terminal.say("Length", f"{train.lengths.mean():.0f} tokens on average; {cutting}")
     terminal.say("Hardware", ", ".join(setup.placement.describe().values()))
     for note in setup.notes:
         terminal.note(note)

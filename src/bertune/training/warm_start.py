@@ -1,4 +1,4 @@
-"""Going on from a fine-tuned model: its head's rows are kept by class name, and new classes get new rows."""
+"""Starting from a fine-tuned model. Its output layer's rows are kept by class name, and new classes get new rows."""
 
 import json
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from bertune.nn.network import Network, output_layer
 from bertune.nn.pooled import PASS_THROUGH_SCALE, is_pass_through
 from bertune.nn.pretrained import Pretrained
 
-NEARLY_LINEAR = 0.25  # a pooler that only scales [CLS] by this keeps tanh close to linear, and can still learn
-SAME_SCALE = 10  # numbers whose means and spreads are within this many spreads are taken to be in one unit
+NEARLY_LINEAR = 0.25  # a pooler that multiplies [CLS] by this stays in the linear range of tanh, and can learn
+SAME_SCALE = 10  # two sets of labels within this many standard deviations are taken to have the same unit
 _FINE_TUNED = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")
 _KEPT = "Kept the model's trained head."
 
@@ -32,34 +32,34 @@ class TrainedHead:
     folder: Path
     manifest: Manifest | None  # None unless bertune trained it
     labels: list[str]
-    gives_number: bool  # rather than classes
+    is_regression: bool
     rows: Tensor | None  # [outputs, features + 1]: weights, and the bias last. None if it is for another task
     reads_cls: bool  # whether the rows read the raw [CLS] state
 
     @classmethod
     def of(cls, name: str, pretrained: Pretrained) -> "TrainedHead | None":
-        """None if the checkpoint was not fine-tuned. Call this before a network takes the model over."""
+        """None if the checkpoint was not fine-tuned. Call this before a network replaces the output layer."""
         model, folder = pretrained.model, Path(name)
         manifest = Manifest.read(folder) if (folder / MANIFEST).is_file() else None
         custom = manifest is not None and manifest.head == "custom"
-        before, now = _purpose("".join(model.config.architectures or ())), _purpose(type(model).__name__)
-        if now is None or (before is None and not custom):
+        old_task, new_task = _task_suffix("".join(model.config.architectures or ())), _task_suffix(type(model).__name__)
+        if new_task is None or (old_task is None and not custom):
             return None
         rows, (layer_name, layer) = None, output_layer(model)
         reads_cls = model.config.model_type == "bert" and bool(model.bert.pooler) and is_pass_through(model.bert.pooler)
-        if before == now and f"{layer_name}.weight" not in pretrained.untrained:
+        if old_task == new_task and f"{layer_name}.weight" not in pretrained.untrained:
             rows = _rows_of(layer) * _temperature(folder)
             rows[:, :-1] *= PASS_THROUGH_SCALE if reads_cls else 1
         labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
         kind = model.config.problem_type
-        gives_number = kind == "regression" or (kind is None and len(labels) == 1)
-        return cls(folder, manifest, manifest.labels if manifest else labels, gives_number, rows, reads_cls)
+        is_regression = kind == "regression" or (kind is None and len(labels) == 1)
+        return cls(folder, manifest, manifest.labels if manifest else labels, is_regression, rows, reads_cls)
 
     @torch.no_grad()
     def carry_over(self, network: Network, new: Manifest) -> str:
         if new.head == "custom" or (self.manifest and self.manifest.head == "custom"):
             return self._carry_custom(network, new)
-        if self.rows is None or self.gives_number != (new.task == "regression"):
+        if self.rows is None or self.is_regression != (new.task == "regression"):
             return _new_head("the model was fine-tuned for another task")
         if new.pooling == "cls" and not self.reads_cls:
             return _new_head("the model's own reads the pooler, and head.pooling=cls does not")
@@ -76,7 +76,7 @@ class TrainedHead:
     def _carry_classes(self, network: Network, layer: nn.Linear, old: Tensor, new: Manifest) -> str:
         if not (matches := match_classes(self.labels, new.labels)):
             return _describe(self.labels, new.labels, matches)
-        if not old[0].any():  # head=bce stores 0 and z. As -z/2 and z/2, they favour neither over a new class
+        if not old[0].any():  # head=bce stores the logits 0 and z. Centre them, so that a new class starts between
             old -= old.mean(0)
         if self.reads_cls and new.pooling == "pooler":
             pooler = network.model.bert.pooler.dense
@@ -89,7 +89,7 @@ class TrainedHead:
         return _describe(self.labels, new.labels, matches)
 
     def _carry_regression(self, head: RegressionHead, row: Tensor, new: Manifest) -> str:
-        """The stored row gives numbers in the labels' unit, and the head learns in spreads from the mean."""
+        """The stored row predicts in the labels' unit, but the head learns standardised labels."""
         if self.manifest is None and not match_classes(self.labels, new.labels):
             return _new_head(f"the model predicts {listed(self.labels)}, and the data's label is {new.labels[0]}")
         before = self.manifest.task_options if self.manifest else new.task_options
@@ -124,8 +124,8 @@ class TrainedHead:
         return _describe(old.labels, new.labels, matches)
 
 
-def _purpose(class_name: str) -> str | None:
-    """The task in the name of a transformers class. None for a bare encoder or a language model."""
+def _task_suffix(class_name: str) -> str | None:
+    """The end of a transformers class's name, which says its task. None for a bare encoder or a language model."""
     return next((ending for ending in _FINE_TUNED if class_name.endswith(ending)), None)
 
 
@@ -152,7 +152,7 @@ def _new_head(reason: str) -> str:
 
 
 def _temperature(folder: Path) -> float:
-    """What calibration divided the stored rows by."""
+    """The temperature that calibration folded into the stored output layer."""
     file = folder / BEST_RECORD
     return json.loads(file.read_text(encoding="utf-8")).get("temperature", 1.0) if file.is_file() else 1.0
 

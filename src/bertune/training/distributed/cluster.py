@@ -1,4 +1,4 @@
-"""This process's place among those that torchrun, srun or a person started for one run."""
+"""Finding this process's rank when torchrun, srun or the user has started several for one run."""
 
 import os
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from bertune.errors import UserError
 
 
 class Cluster(LightningEnvironment):
-    """Reads the variables that torchrun sets, and that a person can: MASTER_ADDR, MASTER_PORT and NODE_RANK."""
+    """Reads the variables that torchrun or the user sets: MASTER_ADDR, MASTER_PORT and NODE_RANK."""
 
     @property
     def creates_processes_externally(self) -> bool:
