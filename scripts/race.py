@@ -15,7 +15,7 @@ from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.files import Columns
 from bertune.data.framing import Framing
 from bertune.inference.manifest import Manifest
-from bertune.tasks.classification import accuracy_interval
+from bertune.tasks.metrics.classification import accuracy_interval
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results" / "race.json"
 TITLES = {"sst2": "SST-2, 872 validation sentences", "imdb": "IMDb, 2,000 test reviews"}

@@ -12,7 +12,9 @@ import openpyxl
 import pytest
 
 import results
-from bertune.config.compose import CONF, compose, to_config
+from bertune.config.compose import compose
+from bertune.config.presets import CONF
+from bertune.config.schema import Config, validate
 from toys import toy_rows, write_csv
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +29,7 @@ SMALLER = {
 
 
 def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def write_the_files_that_the_docs_name():
@@ -87,7 +89,8 @@ def reader(cli, bert_tiny, monkeypatch):
         if language == "sh":
             for line in code.splitlines():
                 shell(line)
-        elif file := re.match(r"# (\w+\.py)", code):
+        elif file := re.search(r"^# (\S+\.(py|yaml))\b", code, re.MULTILINE):
+            Path(file[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(file[1]).write_text(code)
         else:
             if "RUN" in code:
@@ -128,7 +131,7 @@ def test_the_results_table_is_what_the_records_say():
 @pytest.mark.parametrize("name", results.records())
 def test_a_recorded_command_still_gives_the_settings_that_were_run(name):
     record = results.records()[name]
-    assert compose(record["overrides"])[0].config() == to_config(record["config"])
+    assert compose(record["overrides"])[0].config() == validate(Config, record["config"])
 
 
 def test_an_experiment_without_a_record_is_said_not_to_have_been_run():

@@ -29,7 +29,7 @@ def test_a_wheel_trains_and_predicts_in_an_empty_folder(tmp_path, bert_tiny):
         assert "leaked" not in done.stderr
         return done.stdout
 
-    assert run(sys.executable, "-c", "from bertune.config.compose import CONF; print(CONF)").startswith(str(site))
+    assert run(sys.executable, "-c", "from bertune.config.presets import CONF; print(CONF)").startswith(str(site))
     run(site / "bin" / "bertune", "train", "model=bert_tiny")
     (folder,) = (work / "outputs").iterdir()
     assert json.loads((folder / "result.json").read_text())["metrics"]["validation"]["accuracy"] > 0.7

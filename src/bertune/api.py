@@ -32,7 +32,8 @@ def train(
     `train`, `validation` and `test` are each a DataFrame, a Dataset or a path. `force` is the command's `--force`.
     The run that comes back has a `path` and a `result`, and can be given to `bertune.load`.
     """
-    overrides, tables = list(split_overrides(overrides) if isinstance(overrides, str) else overrides), {}
+    overrides = list(split_overrides(overrides) if isinstance(overrides, str) else overrides)
+    tables: dict[str, Table] = {}
     if any(data is not None for data in (train, validation, test)):
         from bertune.training.datamodule import paths_and_tables
 

@@ -11,8 +11,8 @@ from bertune.data.encoding import TextEncoder, TextSettings
 from bertune.data.rows import Rows
 from bertune.data.words import TokenWords, is_inside_word, word_spans
 from bertune.tasks import TASK_TYPES
-from bertune.tasks.base import Example, Piece
-from bertune.tasks.qa import match
+from bertune.tasks.base import Example, SequenceOutput
+from bertune.tasks.metrics.spans import match
 
 # The text before an entity, the entity, and the text after it.
 SENTENCES = [
@@ -61,7 +61,7 @@ def perfect_answer(task, encoder, text, label):
     (tokens,) = task.tokenize(encoder, [text], True)
     (sequence,) = task.encode(Example(tokens, 0, label, task.framing(encoder, 128), (), None))
     outputs = np.eye(len(task.labels))[sequence.targets] if task.NAME == "tagging" else 20.0 * sequence.targets
-    return task.answer(text, tokens, [Piece(sequence, outputs)], encoder)["prediction"]
+    return task.answer(text, tokens, [SequenceOutput(sequence, outputs)], encoder)["prediction"]
 
 
 def tag(encoder, sentences):

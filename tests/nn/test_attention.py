@@ -20,7 +20,7 @@ LENGTHS = [3, 64, 17, 1, 60, 33]
 @pytest.mark.parametrize("p", [0.0, 0.25])
 @pytest.mark.parametrize(("kernel", "device", "dtype"), KERNELS)
 def test_outputs_and_gradients_with_the_kernels_own_dropout_mask(kernel, device, dtype, p):
-    batch = random_batch(LENGTHS)[0].moved(torch.device(device))
+    batch = random_batch(LENGTHS)[0].to(torch.device(device))
     torch.manual_seed(0)
     q, k, v = (torch.randn(sum(LENGTHS), 2, 64, device=device, dtype=dtype).requires_grad_() for _ in range(3))
 

@@ -48,8 +48,8 @@ def test_the_max_length_is_known_without_weights_or_random_numbers(model_folder,
 @pytest.mark.parametrize("kind", ["bert", "modernbert"])
 def test_a_pickled_or_copied_network_computes_on_its_own_weights(model_folder, kind, head_spec):
     network = network_for(model_folder(kind), head_spec).eval()
-    picks = np.array([1, 2]) if head_spec.head in ("tags", "span", "masked") else None
-    batch = Batch.pack([Encoded(np.array([2, 7, 8, 3]), np.zeros(4, int), picks=picks)])
+    output_tokens = np.array([1, 2]) if head_spec.head in ("tags", "span", "masked") else None
+    batch = Batch.pack([Encoded(np.array([2, 7, 8, 3]), np.zeros(4, int), output_tokens=output_tokens)])
     expected = network(batch).detach()
     copies = [pickle.loads(pickle.dumps(network)), copy.deepcopy(network)]
     for parameter in network.parameters():

@@ -34,7 +34,7 @@ def run_both(stock, ours, lengths, device, half=None):
     if stock.config.model_type in ("distilbert", "modernbert"):
         del padded["token_type_ids"]
     with torch.autocast(device, half, enabled=half is not None):
-        logits = ours(batch.moved(torch.device(device)))
+        logits = ours(batch.to(torch.device(device)))
     expected = stock(**{name: x.to(device) for name, x in padded.items()}).logits
     for model, outputs in ((ours, logits), (stock, expected)):
         model.zero_grad()

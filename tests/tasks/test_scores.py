@@ -60,7 +60,7 @@ def test_the_interval_is_wilsons(right, rows):
 
 @pytest.mark.parametrize("tokens", [1, 50, 10_000])
 def test_a_runs_scores_cover_whole_splits_at_any_batch_size(train, monkeypatch, toy_files, tokens):
-    monkeypatch.setattr(TorchEngine, "pass_tokens", property(lambda _: tokens, lambda *_: None), raising=False)
+    monkeypatch.setattr(TorchEngine, "batch_tokens", property(lambda _: tokens, lambda *_: None), raising=False)
     run = train()
     model = bertune.load(run)
     for split, count in {"validation": 23, "test": 19}.items():

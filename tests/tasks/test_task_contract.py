@@ -13,7 +13,6 @@ from bertune.cli.main import main
 from bertune.config.schema import TASKS
 from bertune.errors import Interrupted
 from bertune.runs import Run
-from bertune.tasks import task_of
 from task_toys import stock_answer, write_task
 from toys import json_lines, rounded, same_weights, signal_at
 
@@ -22,8 +21,8 @@ from toys import json_lines, rounded, same_weights, signal_at
 def case(request, train, tmp_path_factory):
     file, overrides = write_task(request.param, tmp_path_factory.mktemp(request.param))
     run = train(*overrides, "trainer.max_epochs=50", "trainer.check_val_every_n_epoch=25", "optim.lr=5e-3")
-    task = task_of(run.result) if request.param != "choice" else bertune.load(run).task
-    texts = [task.text_of(record) for record in run.predictions("validation")]
+    task = run.record.task if request.param != "choice" else bertune.load(run).task
+    texts = [task.text_from_record(record) for record in run.predictions("validation")]
     if task.TYPED_SPECIALS:
         texts = [(text.replace("plot", "[MASK]"),) for (text,) in texts]
     inputs = [text[0] if len(text) == 1 else text for text in texts]

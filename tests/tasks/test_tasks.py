@@ -189,7 +189,7 @@ def test_the_pretraining_loss_is_the_stock_models(train, model_folder, tmp_path)
         def padded(values, filler=0):
             return torch.nn.utils.rnn.pad_sequence(values.split(batch.lengths.tolist()), True, filler)
 
-        labels = torch.full_like(batch.ids, -100).index_copy(0, batch.picks, batch.targets[:, 0])
+        labels = torch.full_like(batch.ids, -100).index_copy(0, batch.output_tokens, batch.targets[:, 0])
         inputs = {
             "input_ids": padded(batch.ids),
             "token_type_ids": padded(batch.segments),
@@ -212,9 +212,9 @@ def test_masking_and_false_pairs_come_at_berts_rates(model_folder):
         transformers.AutoTokenizer.from_pretrained(model_folder()), TextSettings(True, 9, "head")
     )
     rng, ids = np.random.default_rng(0), np.full(40_000, 20)
-    changed, picks = corrupt(ids, np.arange(len(ids)), chosen_count(len(ids)), encoder, rng)
-    assert len(picks) == 6000 and (np.delete(changed, picks) == 20).all()
-    masked, kept = (np.mean(changed[picks] == token) for token in (WORDS.index("[MASK]"), 20))
+    changed, output_tokens = corrupt(ids, np.arange(len(ids)), chosen_count(len(ids)), encoder, rng)
+    assert len(output_tokens) == 6000 and (np.delete(changed, output_tokens) == 20).all()
+    masked, kept = (np.mean(changed[output_tokens] == token) for token in (WORDS.index("[MASK]"), 20))
     assert (masked, kept) == pytest.approx((0.8, 0.1), abs=0.02)
     assert changed.min() == WORDS.index("[MASK]")  # no other special token is drawn
 

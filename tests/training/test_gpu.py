@@ -42,7 +42,7 @@ def test_every_task_learns_in_half_precision_resumes_and_predicts(
     assert cli("resume", run.path)[0] == 0
 
     kind, scores = TASK_TYPES[task], run.result["metrics"]["validation"]
-    metric = next(name for name in kind.scorer.HEADLINES if kind.scorer.METRICS[name].sign > 0)
+    metric = next(name for name in kind.SCORER.HEADLINES if kind.SCORER.METRICS[name].sign > 0)
     assert scores[metric] > 0.75
     evaluated = json.loads(cli("evaluate", run.path, "--input", file, "--json")[1])
     assert evaluated[metric] == pytest.approx(scores[metric], abs=0.05)

@@ -23,9 +23,9 @@ def flat(tensors):
     return torch.cat([tensor.detach().flatten().cpu() for tensor in tensors])
 
 
-@pytest.mark.parametrize(("accumulate", "pass_tokens"), [(1, 1000), (2, 1000), (1, 5), (2, 40)])
-def test_weight_changes_match_a_stock_training_loop(train, model_folder, monkeypatch, accumulate, pass_tokens):
-    monkeypatch.setattr("bertune.training.module.CPU_MICRO_BATCH_TOKENS", pass_tokens)
+@pytest.mark.parametrize(("accumulate", "batch_tokens"), [(1, 1000), (2, 1000), (1, 5), (2, 40)])
+def test_weight_changes_match_a_stock_training_loop(train, model_folder, monkeypatch, accumulate, batch_tokens):
+    monkeypatch.setattr("bertune.training.module.CPU_MICRO_BATCH_TOKENS", batch_tokens)
     start, batches = [], []
 
     def copy_start(trainer, module):

@@ -27,12 +27,12 @@ def command(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(report))
     else:
-        _show(report, str(args.file), labelled=not task_class.SELF_SUPERVISED)
+        _show(report, str(args.file), labelled=task_class.NEEDS_LABELS)
 
 
 def describe(task_class: type[Task], rows: Rows) -> Record:
     table, notes = rows.table, _notes(task_class, rows)
-    if slice(None) != task_class.reader.IDENTITY:  # rows are duplicates only if all their texts are equal
+    if slice(None) != task_class.reader.GROUP_BY:  # rows are duplicates only if all their texts are equal
         rows = replace(rows, keys=Rows.of(table, rows.columns, task_class.reader.read_label, slice(None)).keys)
     words = np.array([sum(len(part.split()) for part in text) for text in iter_texts(rows.texts)])[rows.has_text]
 
@@ -60,7 +60,7 @@ def describe(task_class: type[Task], rows: Rows) -> Record:
 
 def _notes(task_class: type[Task], rows: Rows) -> list[str]:
     """The notes that training on these rows would print."""
-    if rows.labels is None and not task_class.SELF_SUPERVISED:
+    if rows.labels is None and task_class.NEEDS_LABELS:
         return table_notes(rows, None)
     try:
         return training_notes(rows, task_class.fit(rows, TaskOptions()))

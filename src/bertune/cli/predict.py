@@ -137,5 +137,5 @@ def _show(task: Task, record: Record) -> None:
         words = [(word["space"].replace("\n", " | "), word["word"], word["weight"]) for word in record["explanation"]]
         terminal.say_weighted(task.show(record["prediction"]), percent, words)
     else:
-        text = " | ".join(task.text_of(record))
+        text = " | ".join(task.text_from_record(record))
         terminal.say(task.show(record["prediction"]), percent + (text if len(text) <= 200 else text[:200] + "..."))

@@ -111,10 +111,6 @@ def head_classes(fixed: Sequence[str], swept: Mapping[str, Iterable[str]]) -> se
     return classes - {None}
 
 
-def to_config(values: Mapping[str, object]) -> Config:
-    return validate(Config, values)
-
-
 def build_callbacks(config: Config) -> list["Callback"]:
     from lightning import Callback
 

@@ -53,6 +53,7 @@ def _to_integer(value: object) -> object:
 
 AS_TEXT, AS_NUMBER, AS_INTEGER = Convert(_to_text), Convert(_to_number), Convert(_to_integer)
 EMPTY_AS_NONE = Convert(lambda value: value or None)
+INFINITY_AS_NONE = Convert(lambda value: None if str(value) == "inf" else value)
 
 Text = Annotated[str, AS_TEXT]
 Flag = Annotated[bool, Convert(lambda value: bool(value) if isinstance(value, int) else value)]

@@ -15,6 +15,7 @@ from bertune.config.field_types import (
     AS_NUMBER,
     AS_TEXT,
     EMPTY_AS_NONE,
+    INFINITY_AS_NONE,
     Convert,
     CountOrShare,
     Flag,
@@ -176,7 +177,7 @@ class TrainerConfig(_Section):
     devices: int | str | list[int]
     precision: Annotated[Precision, AS_TEXT]
     accumulate_grad_batches: PositiveInt
-    gradient_clip_val: NonNegativeFloat | None
+    gradient_clip_val: Annotated[NonNegativeFloat | None, INFINITY_AS_NONE]
     val_check_interval: CountOrShare
     check_val_every_n_epoch: PositiveInt
     num_sanity_val_steps: Integer

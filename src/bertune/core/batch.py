@@ -23,7 +23,7 @@ class Batch:
     segments: Tensor  # [T], 0 in the first text and 1 in the second
     positions: Tensor  # [T], from 0 in each sequence
     cu_seqlens: Tensor  # [B + 1], int32; sequence i is ids[cu_seqlens[i] : cu_seqlens[i + 1]]
-    picks: Tensor | None  # [N], the tokens that give outputs; None where each sequence gives one
+    output_tokens: Tensor | None  # [N], the tokens that give outputs; None where each sequence gives one
     owners: Tensor  # [N], the example that each output belongs to, from 0 in this batch
     targets: Tensor | None  # [N, ...]
     # These stay on the host, so that planning a step never waits for a GPU.
@@ -40,15 +40,15 @@ class Batch:
         def concatenate(name: str, dtype: type | None = None) -> Tensor:
             return torch.from_numpy(np.concatenate([getattr(sequence, name) for sequence in sequences], dtype=dtype))
 
-        picks = None
-        if sequences[0].picks is not None:
-            picks = concatenate("picks", np.int64) + torch.from_numpy(cu_seqlens[:-1].repeat(outputs))
+        output_tokens = None
+        if sequences[0].output_tokens is not None:
+            output_tokens = concatenate("output_tokens", np.int64) + torch.from_numpy(cu_seqlens[:-1].repeat(outputs))
         return Batch(
             ids=concatenate("ids", np.int64),
             segments=concatenate("segments", np.int64),
             positions=torch.from_numpy(np.arange(cu_seqlens[-1]) - cu_seqlens[:-1].repeat(lengths)),
             cu_seqlens=torch.from_numpy(cu_seqlens).int(),
-            picks=picks,
+            output_tokens=output_tokens,
             owners=torch.from_numpy((np.diff(rows, prepend=rows[0]) != 0).cumsum().repeat(outputs)),
             targets=None if sequences[0].targets is None else concatenate("targets"),
             lengths=lengths,
@@ -73,7 +73,7 @@ class Batch:
             segments=self.segments[tokens],
             positions=self.positions[tokens],
             cu_seqlens=self.cu_seqlens[first : end + 1] - tokens.start,
-            picks=None if self.picks is None else self.picks[outputs] - tokens.start,
+            output_tokens=None if self.output_tokens is None else self.output_tokens[outputs] - tokens.start,
             owners=self.owners[outputs] - examples_before,
             targets=None if self.targets is None else self.targets[outputs],
             lengths=self.lengths[first:end],
@@ -83,8 +83,6 @@ class Batch:
 
     def to(self, device: torch.device) -> Self:
         return self._map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
-
-    moved = to
 
     def pin_memory(self) -> Self:
         return self._map_tensors(Tensor.pin_memory)

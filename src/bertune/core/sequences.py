@@ -6,18 +6,18 @@ import numpy as np
 
 
 class Encoded(NamedTuple):
-    """One sequence, special tokens included. It gives one output, or one for each of its `picks`."""
+    """One sequence, special tokens included. It gives one output, or one for each of its `output_tokens`."""
 
     ids: np.ndarray
     segments: np.ndarray  # 0 in the first text and 1 in the second
     lead: int = 0  # where the last text begins in `ids`
     kept: range = range(0)  # which of that text's tokens are here, unless its middle was cut out
-    picks: np.ndarray | None = None  # the indices in `ids` of the tokens that give outputs
+    output_tokens: np.ndarray | None = None  # the indices in `ids` of the tokens that give outputs
     targets: np.ndarray | None = None  # one for each output
 
     @property
     def outputs(self) -> int:
-        return 1 if self.picks is None else len(self.picks)
+        return 1 if self.output_tokens is None else len(self.output_tokens)
 
     @property
     def places(self) -> np.ndarray:

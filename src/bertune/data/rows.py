@@ -185,7 +185,7 @@ class Rows:
     def column_note(self) -> str:
         return f"{self.table.origin}: {describe_columns(self.columns)}."
 
-    def blank_notes(self) -> list[str]:
+    def left_out_notes(self) -> list[str]:
         return [
             f"{self.table.origin}: left out {len(numbers):,} {REASONS[reason]} ({list_rows(numbers)})."
             for reason, numbers in self.left_out().items()

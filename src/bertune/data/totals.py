@@ -1,4 +1,4 @@
-"""Finding footer rows such as "Total, 600", which summarise a table and are not data."""
+"""ModelWarning footer rows such as "Total, 600", which summarise a table and are not data."""
 
 import re
 from collections.abc import Sequence

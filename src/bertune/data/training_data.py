@@ -10,6 +10,6 @@ from bertune.data.files import Columns
 class TrainingData:
     columns: Columns
     text: TextSettings
-    tokenizer_digest: str  # see `TextEncoder.digest`
+    tokenizer_digest: str  # a hash of the vocabulary
     extra_tokens: list[str]  # words that were added to the vocabulary
     class_counts: list[int]  # training rows per label; empty unless each row has exactly one class

@@ -40,14 +40,14 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
 
 def _usage(folder: Path, manifest: Manifest) -> str:
     task, count = manifest.fitted_task, manifest.text_counts[0]
-    example = "The film was [MASK]." if task.SELF_SUPERVISED else "Your text here."
+    example = task.EXAMPLE_TEXT
     given = repr(example if count == 1 else tuple(f"Text {place + 1} of {count}." for place in range(count)))
     head = f", head={manifest.head_class!r}" if manifest.head == "custom" else ""
     with_bertune = f'```python\nimport bertune\n\nprint(bertune.load("."{head}).predict([{given}]))\n```'
     if head:
         return with_bertune
     if task.PIPELINE and count == 1:
-        text = f"f{example.replace('[MASK]', '{model.tokenizer.mask_token}')!r}" if task.SELF_SUPERVISED else given
+        text = f"f{example.replace('[MASK]', '{model.tokenizer.mask_token}')!r}" if task.TYPED_SPECIALS else given
         if not task.PER_TOKEN:
             text += ", truncation=True"
         stock = f'from transformers import pipeline\n\nmodel = pipeline("{task.PIPELINE}", "./")\nprint(model({text}))'
@@ -89,10 +89,6 @@ def _metadata(manifest: Manifest, record: TrainedRecord, source: str) -> ModelCa
         model_name=f"{Path(model.name).name} for {task.NAME}",
         eval_results=scores,
     )
-
-
-def write_card(folder: Path, result: object) -> None:
-    write_model_card(Run(folder.parent))
 
 
 def write_model_card(run: Run) -> None:

@@ -10,8 +10,9 @@ from bertune.core.batch import Batch
 from bertune.core.hardware import AUTOCAST_TYPES, choose_precision
 from bertune.core.sequences import Encoded, group_by_length
 from bertune.errors import UserError
+from bertune.inference.scoring import inference_tokens
+from bertune.nn.dry_run import forward_error
 from bertune.nn.network import Network
-from bertune.nn.trial import forward_error
 
 SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
 
@@ -19,20 +20,20 @@ SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
 class TorchEngine:
     """With the precision `auto`, a small job runs in fp32, since half precision would save little."""
 
-    pads = False
+    computes_on_padding = False
     workers = 1  # torch spreads each batch over the cores
 
     def __init__(self, network: Network, device: torch.device, precision: str) -> None:
         self.network, self.device = network, device
         self._half_type = AUTOCAST_TYPES[choose_precision(precision, device.type)]
         self._automatic = precision == "auto"
-        self.pass_tokens = 2048 if device.type == "cpu" else 16384  # fits a CPU's cache, or keeps a GPU busy
+        self.batch_tokens = inference_tokens(device.type)
 
     def __getstate__(self) -> dict[str, object]:
         """Prepacked weights cannot be copied or pickled. A copy makes its own when it needs them."""
         return {name: value for name, value in vars(self).items() if name != "_half_network"}
 
-    def rounds(self, tokens: int) -> bool:
+    def uses_half_precision(self, tokens: int) -> bool:
         """Whether a job of this many tokens runs in half precision."""
         config = self.network.model.config
         flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2
@@ -56,14 +57,14 @@ class TorchEngine:
     def autocast(self, half: bool) -> torch.autocast:
         return torch.autocast(self.device.type, self._half_type, enabled=half)
 
-    def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
-        return self.run(Batch.pack(sequences), rounded)
+    def __call__(self, sequences: Sequence[Encoded], half: bool) -> list[np.ndarray]:
+        return self.run(Batch.pack(sequences), half)
 
     @torch.inference_mode()
-    def run(self, batch: Batch, rounded: bool) -> list[np.ndarray]:
-        """The head's activations for each sequence of a batch, in half precision if `rounded`."""
-        with self.autocast(rounded):
-            outputs = (self._half_network if rounded else self.network)(batch.moved(self.device))
+    def run(self, batch: Batch, half: bool) -> list[np.ndarray]:
+        """The head's activations for each sequence of a batch, in half precision if `half`."""
+        with self.autocast(half):
+            outputs = (self._half_network if half else self.network)(batch.to(self.device))
         with self.autocast(False):
             return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.edges[1:-1])
 
@@ -72,10 +73,10 @@ class TorchEngine:
         """Each sequence's last hidden states."""
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         found: dict[int, np.ndarray] = {}
-        for group in group_by_length(lengths, self.pass_tokens, self.pass_tokens):
+        for group in group_by_length(lengths, self.batch_tokens, self.batch_tokens):
             batch = Batch.pack([sequences[index] for index in group])
-            with self.autocast(self.rounds(int(lengths.sum()))):
-                states = self.network.encoder.states(batch.moved(self.device), cls_only).float().cpu().numpy()
+            with self.autocast(self.uses_half_precision(int(lengths.sum()))):
+                states = self.network.encoder.states(batch.to(self.device), cls_only).float().cpu().numpy()
             found |= dict(
                 zip(group, states if cls_only else np.split(states, batch.lengths.cumsum()[:-1]), strict=True)
             )

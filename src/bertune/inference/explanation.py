@@ -30,7 +30,7 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
 
     A positive weight supports the answer. A pair's second text begins on a new line.
     """
-    if (focus := task.focus(answer)) is None:
+    if (focus := task.explained_weights(answer)) is None:
         raise UserError(f"Explanations are for classification, multilabel and regression, and this is {task.NAME}.")
     (tokens,) = encoder.tokenize([text], spans=True)
     framing = task.framing(encoder, encoder.settings.max_length)
@@ -110,12 +110,12 @@ def _integrate(engine: TorchEngine, sequence: Encoded, is_text: np.ndarray, focu
     path = actual - table.detach()[model.config.pad_token_id]
     gradients = torch.zeros_like(actual)
     midpoints = (torch.arange(STEPS, device=device) + 0.5) / STEPS  # 0 is the text, and 1 is all padding
-    for fractions in midpoints.split(max(1, engine.pass_tokens // len(is_text))):
+    for fractions in midpoints.split(max(1, engine.batch_tokens // len(is_text))):
         points = (actual - fractions[:, None, None] * path).requires_grad_()  # [steps, text tokens, hidden]
         ids = np.tile(sequence.ids.astype(np.int64), (len(fractions), 1))
         ids[:, is_text] = len(table) + np.arange(len(fractions) * len(actual)).reshape(len(fractions), -1)
-        batch = Batch.pack([sequence._replace(ids=row) for row in ids]).moved(device)
-        autocast = engine.autocast(engine.rounds(3 * STEPS * len(is_text)))
+        batch = Batch.pack([sequence._replace(ids=row) for row in ids]).to(device)
+        autocast = engine.autocast(engine.uses_half_precision(3 * STEPS * len(is_text)))
         with autocast, _ExtraEmbeddings(table, points.flatten(0, 1)):
             outputs = engine.network(batch)
         if outputs.shape[1:] != focus.shape:

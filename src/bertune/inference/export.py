@@ -73,6 +73,6 @@ def write_export(folder: Path, network: Network, encoder: TextEncoder, manifest:
     program.save(folder / GRAPH, external_data=True)  # which the runtime maps, and so loads faster
     tokenizer = copy.deepcopy(encoder.backend)
     if manifest.text.clean:
-        add_cleaning(tokenizer, typed_specials=manifest.fitted_task.SELF_SUPERVISED)
+        add_cleaning(tokenizer, typed_specials=manifest.fitted_task.TYPED_SPECIALS)
     tokenizer.save(str(folder / TOKENIZER))
     manifest.write(folder)

@@ -38,7 +38,7 @@ def labelled_table(table: Table, options: FileOptions, manifest: Manifest) -> tu
     rows = task.reader.read(table, _with_training_columns(options, table, manifest), "required")
     labels = task.labels_of(rows)
     terminal.note(rows.column_note(), "Reading", style="")
-    for note in [*rows.blank_notes(), *task.label_notes(rows)]:
+    for note in [*rows.left_out_notes(), *task.label_notes(rows)]:
         terminal.note(note)
     return iter_texts(rows.texts, rows.usable), labels
 
@@ -81,13 +81,13 @@ def listed_texts(given: Iterable[object], task: Task, counts: Sequence[int]) -> 
 def _row_parts(row: object, task: Task) -> tuple[object, ...] | None:
     """None if the whole row is missing."""
     if isinstance(row, str | tuple | list):
-        return task.text_from(row)
+        return task.text_from_input(row)
     return None if _is_missing(row) else (row,)
 
 
 def labelled_lists(texts: list[Text], given: Iterable[object] | None, task: Task) -> tuple[list[Text], list[object]]:
     """The texts and checked labels of the rows that have both, for evaluating."""
-    if task.SELF_SUPERVISED:
+    if not task.NEEDS_LABELS:
         given = [True] * len(texts)
     labels = [task.reader.read_label(None if _is_missing(cell) else cell) for cell in ([] if given is None else given)]
     if not texts or len(texts) != len(labels):

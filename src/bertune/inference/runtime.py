@@ -30,7 +30,7 @@ def import_runtime() -> ModuleType:
 class OnnxEngine:
     """Each core runs whole batches, which is up to a third faster than splitting each batch across the cores."""
 
-    pass_tokens, pads = 512, True
+    batch_tokens, computes_on_padding = 512, True
 
     def __init__(self, graph: Path) -> None:
         from bertune.core.cpus import usable_cpus  # its import is slow, and most users of this module need no engine
@@ -57,12 +57,12 @@ class OnnxEngine:
         """Release the files. Until then, Windows can neither move nor delete them."""
         del self._session
 
-    def rounds(self, tokens: int) -> bool:
+    def uses_half_precision(self, tokens: int) -> bool:
         return False
 
-    def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
+    def __call__(self, sequences: Sequence[Encoded], half: bool) -> list[np.ndarray]:
         if self._unpadded and len(sequences) > 1:
-            return [self([sequence], rounded)[0] for sequence in sequences]
+            return [self([sequence], half)[0] for sequence in sequences]
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         real = np.arange(lengths.max()) < lengths[:, None]
         inputs = {"attention_mask": real.astype(np.int64)}
@@ -71,7 +71,7 @@ class OnnxEngine:
             inputs[name][real] = np.concatenate([getattr(sequence, field) for sequence in sequences])
         (outputs,) = self._session.run([OUTPUT], {name: inputs[name] for name in self._inputs})
         return [
-            output[None] if sequence.picks is None else output[sequence.picks]
+            output[None] if sequence.output_tokens is None else output[sequence.output_tokens]
             for sequence, output in zip(sequences, outputs, strict=True)
         ]
 

@@ -20,7 +20,7 @@ from bertune.nn.pooled import PooledNetwork
 from bertune.nn.pretrained import load_config, load_pretrained
 from bertune.tasks import TASK_TYPES
 
-OWN_HEAD_WEIGHTS = "head.safetensors"
+CUSTOM_HEAD_WEIGHTS = "head.safetensors"
 STOCK_TASKS = {
     "ForSequenceClassification": "classification",
     "ForTokenClassification": "tagging",
@@ -45,7 +45,7 @@ def save_model(
 ) -> None:
     if manifest.head == "custom":
         network.model.base_model.save_pretrained(folder)
-        save_file(above_encoder_weights(network), folder / OWN_HEAD_WEIGHTS)
+        save_file(above_encoder_weights(network), folder / CUSTOM_HEAD_WEIGHTS)
     else:
         with network.stock_form(manifest.labels, temperature) as model:
             model.save_pretrained(folder)
@@ -71,7 +71,7 @@ def load_model(folder: Path, head: str | type[Head] | None) -> Loaded:
         network = PooledNetwork(
             model, lambda output: build_head(head, output.in_features, *arguments), manifest.pooling
         )
-        _load_custom_head(network, folder / OWN_HEAD_WEIGHTS)
+        _load_custom_head(network, folder / CUSTOM_HEAD_WEIGHTS)
         return Loaded(network.eval(), tokenizer, manifest)
     if untrained or head_spec.classes not in (0, model.config.num_labels):
         raise UserError(f"{folder} is damaged: its weights are not those of a model for {manifest.task}.")

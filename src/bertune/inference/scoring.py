@@ -10,7 +10,7 @@ from bertune.core.records import Record
 from bertune.core.sequences import Encoded, group_by_length
 from bertune.core.terminal import Bar
 from bertune.data.encoding import Text
-from bertune.tasks.base import Piece
+from bertune.tasks.base import SequenceOutput
 from bertune.tasks.examples import Examples
 
 CLOSE_CALL = 0.08  # a margin between logits that is a few times the error of half precision
@@ -20,14 +20,14 @@ MAX_RECOMPUTED = 0.05  # the share of rows; without a limit, all of an untrained
 class Engine(Protocol):
     """Runs a network, in torch or in ONNX Runtime."""
 
-    pass_tokens: int  # how many tokens to give it at once
-    pads: bool  # whether it spends time on padding
+    batch_tokens: int  # how many tokens to give it at once
+    computes_on_padding: bool  # whether it spends time on padding
     workers: int  # how many batches to give it in parallel
 
-    def rounds(self, tokens: int) -> bool:
+    def uses_half_precision(self, tokens: int) -> bool:
         """Whether a job of this many tokens runs in half precision."""
 
-    def __call__(self, sequences: Sequence[Encoded], rounded: bool) -> list[np.ndarray]:
+    def __call__(self, sequences: Sequence[Encoded], half: bool) -> list[np.ndarray]:
         """The head's activations for each sequence, [outputs, columns]."""
 
 
@@ -41,15 +41,15 @@ class Scoring:
 
     def __init__(self, engine: Engine, examples: Examples) -> None:
         self.engine, self.examples = engine, examples
-        self.pieces: dict[int, list[Piece]] = {}  # by the example's index
+        self.pieces: dict[int, list[SequenceOutput]] = {}  # by the example's index
         self.tokens = int(examples.lengths.sum())
-        self.half_precision = engine.rounds(self.tokens)
+        self.half_precision = engine.uses_half_precision(self.tokens)
 
     def add(self, sequences: Sequence[Encoded], indices: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
         """Keep the outputs of some sequences. `indices` says which example each sequence belongs to."""
         self.pieces |= {index: [] for index in indices.tolist()}
         for index, sequence, output in zip(indices.tolist(), sequences, outputs, strict=True):
-            self.pieces[index].append(self.examples.task.condense(Piece(sequence, output)))
+            self.pieces[index].append(self.examples.task.compact_output(SequenceOutput(sequence, output)))
 
     def run_all(self, bar: Bar | None) -> None:
         batches = self._batches(np.arange(len(self.examples)))
@@ -78,7 +78,7 @@ class Scoring:
         rows = np.arange(len(texts)) if rows is None else rows
         answers = [self._answer(row, text) for row, text in zip(rows.tolist(), texts, strict=True)]
         if self.half_precision:
-            margins = np.array([self.examples.task.margin(answer) for answer in answers])
+            margins = np.array([self.examples.task.logit_margin(answer) for answer in answers])
             closest = np.argsort(margins, kind="stable")[: 4 + int(MAX_RECOMPUTED * len(answers))]
             close = closest[margins[closest] < CLOSE_CALL]
             indices = [index for row in np.sort(rows[close]) for index in self.examples.of_row(row)]
@@ -89,8 +89,8 @@ class Scoring:
         return answers
 
     def _batches(self, indices: np.ndarray) -> list[np.ndarray]:
-        size = self.engine.pass_tokens
-        max_padding = size // 16 if self.engine.pads else size
+        size = self.engine.batch_tokens
+        max_padding = size // 16 if self.engine.computes_on_padding else size
         return [indices[group] for group in group_by_length(self.examples.lengths[indices], max_padding, size)]
 
     def _run(self, indices: np.ndarray, full_precision: bool = False) -> None:

@@ -12,7 +12,7 @@ from bertune.inference.manifest import TOKENIZER, Manifest
 
 
 def save_tokenizer(folder: Path, tokenizer: PreTrainedTokenizerBase, manifest: Manifest) -> None:
-    fills_masks = manifest.fitted_task.SELF_SUPERVISED
+    fills_masks = manifest.fitted_task.TYPED_SPECIALS
     backend, normalizer = tokenizer.backend_tokenizer, tokenizer.backend_tokenizer.normalizer
     if manifest.text.clean:
         add_cleaning(backend, typed_specials=fills_masks)

@@ -16,14 +16,17 @@ def probe(predictor: Predictor) -> np.ndarray:
     framing = predictor.task.framing(encoder, encoder.settings.max_length)
     sequences = [framing.frame([encoder.ordinary_ids[-length:]]) for length in (9, 2, 4)]
     if predictor.task.PER_TOKEN:
-        sequences = [sequence._replace(picks=sequence.places) for sequence in sequences]
-    return np.concatenate(predictor.engine(sequences, rounded=False))
+        sequences = [sequence._replace(output_tokens=sequence.places) for sequence in sequences]
+    return np.concatenate(predictor.engine(sequences, half=False))
 
 
 def check_score(exported: Predictor, records: list[Record], monitor: str | None, max_loss: float) -> None:
     """Refuse an export that scores more than `max_loss` points below the model's `records`."""
     task, labels = exported.task, [record["label"] for record in records]
-    before, after = task.scorer.score(records), task.scorer.score(exported.scored(map(task.text_of, records), labels))
+    before, after = (
+        task.scorer.score(records),
+        task.scorer.score(exported.scored(map(task.text_from_record, records), labels)),
+    )
     # The first metric for which higher is better. AUROC is absent if the run stored only each row's top classes.
     metric = next(
         name for name in (monitor, *task.scorer.HEADLINES) if name in before and task.scorer.METRICS[name].sign > 0

@@ -1,4 +1,4 @@
-"""Networks with an output for each token in `batch.picks`. The transformers model keeps its own output layers."""
+"""Networks with an output for each of `batch.output_tokens`. The transformers model keeps its output layers."""
 
 import torch
 from torch import Tensor
@@ -21,10 +21,10 @@ class TokenNetwork(Network):
         self.head = head
 
     def forward(self, batch: Batch) -> Tensor:
-        assert batch.picks is not None
+        assert batch.output_tokens is not None
         if not is_separable(self.model.config):
-            return gather(run_padded(self.padded, self.model, batch, per_token=True), batch.picks).float()
-        selected = gather(self.encoder.states(batch), batch.picks)
+            return gather(run_padded(self.padded, self.model, batch, per_token=True), batch.output_tokens).float()
+        selected = gather(self.encoder.states(batch), batch.output_tokens)
         with torch.autocast(selected.device.type, enabled=False):  # these layers are small, so fp32 costs little
             return self._logits(above_encoder(self.model)(inputs_embeds=selected[None].float()))[0]
 
@@ -53,12 +53,12 @@ class MaskedNetwork(TokenNetwork):
                 module.requires_grad_(next_sentence)
 
     def forward(self, batch: Batch) -> Tensor:
-        assert batch.picks is not None
+        assert batch.output_tokens is not None
         if not is_separable(self.model.config):
             return super().forward(batch)
         states = self.encoder.states(batch)
         # The stock model pools its first token, so there must be one even if no token is masked.
-        selected = torch.cat([states[:1], gather(states, batch.picks)])
+        selected = torch.cat([states[:1], gather(states, batch.output_tokens)])
         logits = above_encoder(self.model)(inputs_embeds=selected[None])[0][0, 1:].float()
         if not self.next_sentence:
             return logits

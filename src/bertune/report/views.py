@@ -9,7 +9,7 @@ import numpy as np
 from bertune.core.records import Record
 from bertune.report.charts import Axis, Chart, Series
 from bertune.tasks.base import Task
-from bertune.tasks.maths import f1
+from bertune.tasks.metrics.scorer import f1
 
 MATRIX_CLASSES, LISTED_CLASSES, SCATTERED_ROWS = 16, 100, 2000
 MISTAKES, MISTAKE_CHARACTERS = 20, 1500
@@ -89,7 +89,7 @@ def mistakes(task: Task, records: Sequence[Record], explanations: dict[str, list
             "label": task.show(record["label"]),
             "prediction": task.show(record["prediction"]),
             "confidence": task.confidence(record),
-            "texts": [_shortened(text) for text in task.text_of(record)],
+            "texts": [_shortened(text) for text in task.text_from_record(record)],
             "words": _shaded(explanations.get(str(record["row"]), [])),
         }
         for record in task.scorer.worst(records)[:MISTAKES]

@@ -1,4 +1,4 @@
-"""Finding the runs in a folder."""
+"""ModelWarning the runs in a folder."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -8,7 +8,6 @@ import functools
 import gc
 import shlex
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -29,9 +28,8 @@ from bertune.runs.records import JobRecord, RefusedRecord, SweepOrigin
 from bertune.sweeps.launching import is_first_task
 
 if TYPE_CHECKING:
-    from lightning import Callback
-
     from bertune.tasks.corpus import Corpus
+    from bertune.training.callbacks.best_model import ScoreListener
 
 
 class DataChanged(UserError):
@@ -43,7 +41,7 @@ def run_job(
     sweep: Path,
     folder: Path,
     force: bool = False,
-    watchers: Sequence["Callback"] = (),
+    on_score: "ScoreListener | None" = None,
 ) -> Run:
     """Start, resume or skip the job with these settings. Its failure is recorded, and does not stop the others."""
     earlier = own_jobs(sweep)
@@ -69,7 +67,7 @@ def run_job(
             terminal.say("Skipped", "It has finished already.")
         else:
             request = RunRequest(
-                config, run, composed.overrides, origin, build_callbacks(config), watchers, force, check_data
+                config, run, composed.overrides, origin, build_callbacks(config), on_score, force, check_data
             )
             fit(request, resuming=run.exists)
     except Pruned:

@@ -4,6 +4,7 @@ import shlex
 import sqlite3
 import time
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import optuna
@@ -14,7 +15,7 @@ from bertune.config.compose import compose, head_classes
 from bertune.core import terminal
 from bertune.core.overwriting import check_replaceable
 from bertune.core.storage import remove
-from bertune.errors import Interrupted, UserError
+from bertune.errors import Interrupted, Pruned, UserError
 from bertune.runs import Run
 from bertune.runs.folder import STUDY
 from bertune.sweeps.folder import Sweep
@@ -24,6 +25,7 @@ from bertune.sweeps.search_space import Choices, Search
 
 # How many failed or repeated trials in a row end the search: before any trial has counted, and after.
 FIRST_PATIENCE, PATIENCE = 3, 20
+STAGES = 4  # trials differ in their number of steps, so they are compared at each quarter of their own schedule
 
 
 def run_search(search: Search, folder: Path, force: bool) -> None:
@@ -92,15 +94,13 @@ def _open_study(search: Search, folder: Path, seed: int) -> optuna.Study:
 
 def _run_trial(study: optuna.Study, search: Search, sweep: Sweep, done: dict[str, FrozenTrial]) -> bool:
     """False if the trial failed or repeated an earlier one."""
-    from bertune.training.callbacks.pruning import ReportProgress
-
     trial, started = study.ask(), time.monotonic()
     overrides = search.overrides(trial)
     if same := done.get(shlex.join(overrides)):
         study.tell(trial, same.value if same.state == TrialState.COMPLETE else None, same.state)
         return False
     folder = sweep.folder / str(trial.number)
-    run = run_job(compose(overrides)[0], sweep.folder, folder, sweep.force, [ReportProgress(trial)])
+    run = run_job(compose(overrides)[0], sweep.folder, folder, sweep.force, partial(_prune_if_weak, trial, set()))
     trial.set_user_attr("seconds", time.monotonic() - started)
     if (status := run.read_record().status) not in ("finished", "pruned"):
         study.tell(trial, state=TrialState.FAIL)
@@ -112,3 +112,12 @@ def _run_trial(study: optuna.Study, search: Search, sweep: Sweep, done: dict[str
         record = run.trained_record
         study.tell(trial, record.sign * record.score)
     return True
+
+
+def _prune_if_weak(trial: optuna.Trial, reported: set[int], progress: float, score: float) -> None:
+    stage = int(STAGES * progress + 0.1)
+    if 0 < stage < STAGES and stage not in reported:
+        reported.add(stage)
+        trial.report(score, stage)
+        if trial.should_prune():
+            raise Pruned

@@ -23,7 +23,7 @@ TASK_TYPES: dict[str, type[Task]] = {
     for task in (Classification, Regression, Multilabel, Tagging, QuestionAnswering, Choice, Pretraining)
 }
 
-__all__ = ["TASK_TYPES", "Classification", "Task", "task_from_dict", "task_of"]
+__all__ = ["TASK_TYPES", "Classification", "Task", "task_from_dict"]
 
 
 def task_from_dict(stored: Mapping[str, Any]) -> Task:
@@ -33,8 +33,3 @@ def task_from_dict(stored: Mapping[str, Any]) -> Task:
         nested = {"columns": Columns(**data["columns"]), "text": TextSettings(**data["text"])}
         fields["training_data"] = TrainingData(**data | nested)
     return TASK_TYPES[fields.pop("name")](**fields)
-
-
-def task_of(result: dict[str, Any]) -> Task:
-    """A run's task with its labels but without its options, which is enough to score and show its records."""
-    return TASK_TYPES[result["config"]["task"]](result["data"]["labels"])

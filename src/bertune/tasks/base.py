@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from bertune.config.schema import Config, HeadConfig, TaskOptions
+from bertune.config.schema import HeadConfig, TaskOptions
 from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
@@ -49,14 +49,14 @@ class Example[Label](NamedTuple):
         return sequence if self.label is None else sequence._replace(targets=to_target(self.label)[None])
 
 
-class Piece(NamedTuple):
+class SequenceOutput(NamedTuple):
     """One of a row's sequences, and the head's outputs for it."""
 
     sequence: Encoded
     outputs: np.ndarray  # [outputs, columns]
 
 
-def mean_over_windows(pieces: Sequence[Piece]) -> np.ndarray:
+def mean_over_windows(pieces: Sequence[SequenceOutput]) -> np.ndarray:
     """The mean output of a row's sequences, weighted by their numbers of tokens."""
     if len(pieces) == 1:
         return pieces[0].outputs[0]
@@ -84,7 +84,6 @@ class Task[Label](ABC):
     NEEDS_LABELS: ClassVar[bool] = True
     TYPED_SPECIALS: ClassVar[bool] = False  # a "[MASK]" typed into a text is the special token, and not plain text
     VALIDATE_BEFORE_TRAINING: ClassVar[bool] = False  # for a task that a pretrained model can do already
-    SELF_SUPERVISED: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -104,7 +103,7 @@ class Task[Label](ABC):
         """The network's input sequences for an example, with targets if it has a label."""
 
     @abstractmethod
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         """A row's prediction, from the head's outputs for all of its sequences."""
 
     @abstractmethod
@@ -127,9 +126,6 @@ class Task[Label](ABC):
     def to_dict(self) -> dict[str, Any]:
         """Plain data for a checkpoint, which `task_from_dict` turns back into the task."""
         return json.loads(json.dumps({"name": self.NAME, **asdict(self)}))  # JSON turns NumPy's strings into Python's
-
-    def default_monitor(self, config: Config) -> str:
-        return self.scorer.default_monitor(own_data=config.data.name == "file")
 
     # Checking settings and labels
 
@@ -175,12 +171,12 @@ class Task[Label](ABC):
 
     # Predicting, calibrating and explaining
 
-    def condense(self, piece: Piece) -> Piece:
+    def compact_output(self, piece: SequenceOutput) -> SequenceOutput:
         """Drop what `answer` does not need, so that the outputs of a whole split fit in memory."""
         sequence = piece.sequence._replace(ids=_EMPTY, segments=_EMPTY, targets=None)
-        return Piece(sequence, piece.outputs.copy())  # a view would keep the whole batch's memory in use
+        return SequenceOutput(sequence, piece.outputs.copy())  # a view would keep the whole batch's memory in use
 
-    def margin(self, answer: Record) -> float:
+    def logit_margin(self, answer: Record) -> float:
         """How far the logits would have to move for the prediction to change."""
         return np.inf
 
@@ -191,11 +187,11 @@ class Task[Label](ABC):
         """The divisor of the logits that calibrates the probabilities on these labelled records."""
         return 1.0
 
-    def rescaled(self, record: Record, temperature: float) -> Record:
+    def with_temperature(self, record: Record, temperature: float) -> Record:
         """The record as it would be with the logits divided by the temperature."""
         return record
 
-    def focus(self, answer: Record) -> np.ndarray | None:
+    def explained_weights(self, answer: Record) -> np.ndarray | None:
         """A weight for each of the head's outputs, whose weighted sum is what gets explained. None if nothing is."""
         return None
 
@@ -205,11 +201,11 @@ class Task[Label](ABC):
         """A row's texts under the keys that records use."""
         return dict(zip(self.FIELDS, text, strict=False))
 
-    def text_of(self, record: Record) -> Text:
+    def text_from_record(self, record: Record) -> Text:
         """The inverse of `fields`."""
         return tuple(record[name] for name in self.FIELDS if name in record)
 
-    def text_from(self, given: str | Text | list[str]) -> Text:
+    def text_from_input(self, given: str | Text | list[str]) -> Text:
         """A row's texts, from what a Python caller passed for it."""
         return tuple(given) if isinstance(given, tuple | list) else (given,)
 

@@ -17,7 +17,7 @@ from bertune.data.framing import Framing, Windows
 from bertune.data.labels import class_names, label_key
 from bertune.data.rows import Rows
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Piece
+from bertune.tasks.base import Example, SequenceOutput
 from bertune.tasks.classification import SingleLabelTask
 from bertune.tasks.metrics.classification import ChoiceScorer
 from bertune.tasks.probabilities import softmax
@@ -104,11 +104,11 @@ class Choice(SingleLabelTask):
             for name, candidate in zip(self.labels, example.tokens[-count:], strict=True)
         ]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         return self._answer(softmax(np.array([piece.outputs[0, 0] for piece in pieces])))
 
     def fields(self, text: Text) -> Record:
         return super().fields(text[: -len(self.labels)]) | {"choices": list(text[-len(self.labels) :])}
 
-    def text_of(self, record: Record) -> Text:
-        return (*super().text_of(record), *record["choices"])
+    def text_from_record(self, record: Record) -> Text:
+        return (*super().text_from_record(record), *record["choices"])

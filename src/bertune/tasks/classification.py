@@ -15,9 +15,9 @@ from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.labels import class_names, class_notes, count_classes, namer
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Piece, Task, mean_over_windows
+from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
 from bertune.tasks.calibration import MAX_LOGITS, fit_temperature
-from bertune.tasks.metrics.classification import ClassificationScorer, accuracy_interval  # noqa: F401
+from bertune.tasks.metrics.classification import ClassificationScorer
 from bertune.tasks.probabilities import Probabilities, as_array, as_plain, safe_log, softmax
 
 
@@ -48,7 +48,7 @@ class SingleLabelTask(Task[str]):
     def example_output(self) -> Record:
         return as_plain(self._answer(np.ones(len(self.labels))))
 
-    def margin(self, answer: Record) -> float:
+    def logit_margin(self, answer: Record) -> float:
         padded = np.concatenate([[0.0], self._probabilities(answer)])  # so that a lone class has a runner-up
         second, first = np.partition(padded, -2)[-2:]
         return math.log(first / second) if second else math.inf
@@ -62,7 +62,7 @@ class SingleLabelTask(Task[str]):
         logits = np.fromiter((safe_log(self._probabilities(record)) for record in records), row, len(records))
         return fit_temperature(logits, self.strata(record["label"] for record in records))
 
-    def rescaled(self, record: Record, temperature: float) -> Record:
+    def with_temperature(self, record: Record, temperature: float) -> Record:
         if temperature == 1:
             return record
         return record | self._answer(softmax(safe_log(self._probabilities(record).astype(float)) / temperature))
@@ -101,18 +101,15 @@ class Classification(SingleLabelTask):
     def encode(self, example: Example[str]) -> list[Encoded]:
         return [example.as_sequence(lambda label: np.array(self.label_index[label]))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         if len(pieces) == 1:
             return self._answer(pieces[0].outputs[0])
         # Averaging logits, and not probabilities, lets one confident window outweigh several uncertain ones.
-        logits = mean_over_windows([Piece(sequence, safe_log(outputs)) for sequence, outputs in pieces])
+        logits = mean_over_windows([SequenceOutput(sequence, safe_log(outputs)) for sequence, outputs in pieces])
         return self._answer(softmax(logits))
 
-    def focus(self, answer: Record) -> np.ndarray:
+    def explained_weights(self, answer: Record) -> np.ndarray:
         """The predicted class's logit, minus the mean of the other logits weighted by their probabilities."""
         weights = -np.nan_to_num(self._probabilities(answer)).astype(float) - 1e-12
         weights[self.label_index[answer["prediction"]]] = 0
         return weights / -weights.sum() + (weights == 0)
-
-    def facts(self, records: Sequence[Record]) -> tuple:
-        return self.scorer.metric_inputs(records)

@@ -28,12 +28,12 @@ def corrupt(
     ids: np.ndarray, places: np.ndarray, count: int, encoder: TextEncoder, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mask or replace the tokens at `count` of the `places`. Returns the changed ids, and the places chosen."""
-    picks = np.sort(rng.choice(places, min(count, len(places)), replace=False))
-    draws, ids = rng.random(len(picks)), ids.copy()
-    ids[picks[draws < MASKED]] = encoder.specials[mask_token(encoder)]
-    swapped = picks[draws >= 1 - RANDOM]
+    output_tokens = np.sort(rng.choice(places, min(count, len(places)), replace=False))
+    draws, ids = rng.random(len(output_tokens)), ids.copy()
+    ids[output_tokens[draws < MASKED]] = encoder.specials[mask_token(encoder)]
+    swapped = output_tokens[draws >= 1 - RANDOM]
     ids[swapped] = rng.choice(encoder.ordinary_ids, len(swapped))
-    return ids, picks
+    return ids, output_tokens
 
 
 def sentence_pair(

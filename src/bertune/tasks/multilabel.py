@@ -18,7 +18,7 @@ from bertune.data.files.heuristics import LABEL_NAMES, name_rank
 from bertune.data.labels import class_names, class_notes, label_key, namer, tidy
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Piece, Task, mean_over_windows
+from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
 from bertune.tasks.labels.label_sets import RARE_SEPARATORS, SEPARATORS, find_separators, separator_notes, split_cell
 from bertune.tasks.metrics.multilabel import MultilabelScorer
 from bertune.tasks.probabilities import Probabilities, as_array, multi_hot, safe_log
@@ -121,7 +121,7 @@ class Multilabel(Task[list[str]]):
     def encode(self, example: Example[list[str]]) -> list[Encoded]:
         return [example.as_sequence(lambda label: multi_hot(label, self.label_index))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         probabilities = mean_over_windows(pieces)
         prediction = [self.labels[place] for place in np.flatnonzero(probabilities > 0.5)]
         return {"prediction": prediction, "probabilities": Probabilities(self.label_index, probabilities)}
@@ -129,11 +129,11 @@ class Multilabel(Task[list[str]]):
     def example_output(self) -> Record:
         return {"prediction": self.labels, "probabilities": dict.fromkeys(self.labels, 1.0)}
 
-    def margin(self, answer: Record) -> float:
+    def logit_margin(self, answer: Record) -> float:
         probabilities = as_array(answer["probabilities"], self.label_index).astype(float)
         return np.abs(safe_log(probabilities) - safe_log(1 - probabilities)).min()
 
-    def focus(self, answer: Record) -> np.ndarray:
+    def explained_weights(self, answer: Record) -> np.ndarray:
         """The sum of the predicted labels' logits, or the likeliest label's logit if none is predicted."""
         probabilities = answer["probabilities"]
         return multi_hot(answer["prediction"] or [max(probabilities, key=probabilities.get)], self.label_index)

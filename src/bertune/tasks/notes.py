@@ -10,7 +10,7 @@ def table_notes(rows: Rows, task: Task | None, declared: bool = False) -> list[s
     `task` is None if their labels are not used. `declared` is whether the user has named the classes.
     """
     label_notes = [] if task is None else task.label_notes(rows, declared)
-    return [*rows.table.notes, *rows.blank_notes(), *label_notes]
+    return [*rows.table.notes, *rows.left_out_notes(), *label_notes]
 
 
 def training_notes(rows: Rows, task: Task, declared: bool = False) -> list[str]:

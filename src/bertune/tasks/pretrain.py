@@ -18,7 +18,7 @@ from bertune.data.labels import label_key
 from bertune.data.rows import Rows
 from bertune.data.splits import Split, hold_out
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Piece, Task
+from bertune.tasks.base import Example, SequenceOutput, Task
 from bertune.tasks.masking import chosen_count, corrupt, mask_token, sentence_pair
 from bertune.tasks.metrics.pretrain import ROW_SUMS, PretrainingScorer
 from bertune.tasks.reader import Reader
@@ -64,7 +64,7 @@ class Pretraining(Task[bool]):
     FIELDS = ("text",)
     PIPELINE = "fill-mask"
     EXAMPLE_TEXT = "The film was [MASK]."
-    PER_TOKEN = TYPED_SPECIALS = VALIDATE_BEFORE_TRAINING = SELF_SUPERVISED = True
+    PER_TOKEN = TYPED_SPECIALS = VALIDATE_BEFORE_TRAINING = True
     NEEDS_LABELS = False
 
     @classmethod
@@ -105,7 +105,9 @@ class Pretraining(Task[bool]):
         encoder = example.framing.encoder
         sequence = example.framing.frame([example.tokens[0].ids], example.start)
         if example.label is None:
-            return [sequence._replace(picks=np.flatnonzero(sequence.ids == encoder.specials[mask_token(encoder)]))]
+            return [
+                sequence._replace(output_tokens=np.flatnonzero(sequence.ids == encoder.specials[mask_token(encoder)]))
+            ]
 
         places, count, follows = sequence.places, int(chosen_count(len(sequence.kept))), True
         rng = np.random.default_rng([*example.seed, zlib.crc32(sequence.ids.tobytes())])
@@ -114,9 +116,11 @@ class Pretraining(Task[bool]):
             ids, segments, lead = encoder.templates[2].fill([first, second])
             places = np.concatenate([places[: len(first)], lead + np.arange(len(second))])
             sequence = Encoded(ids, segments)
-        ids, picks = corrupt(sequence.ids, places, count, encoder, rng)
-        targets = np.column_stack([sequence.ids[picks], np.full(len(picks), not follows)]).astype(np.int64)
-        return [sequence._replace(ids=ids, picks=picks, targets=targets)]
+        ids, output_tokens = corrupt(sequence.ids, places, count, encoder, rng)
+        targets = np.column_stack([sequence.ids[output_tokens], np.full(len(output_tokens), not follows)]).astype(
+            np.int64
+        )
+        return [sequence._replace(ids=ids, output_tokens=output_tokens, targets=targets)]
 
     @staticmethod
     def _other_text(example: Example[bool], rng: np.random.Generator) -> np.ndarray:
@@ -126,19 +130,21 @@ class Pretraining(Task[bool]):
         others = (ids for ids in rows if not np.array_equal(ids, own))
         return max(others, key=lambda ids: min(len(ids), enough), default=own[:0])
 
-    def condense(self, piece: Piece) -> Piece:
+    def compact_output(self, piece: SequenceOutput) -> SequenceOutput:
         """Keep only the `ROW_SUMS` when scoring, and otherwise each mask's likeliest ids and their probabilities."""
         sequence, outputs = piece
         words = outputs[:, : -2 if self.next_sentence else None]
         if sequence.targets is None:
             best = np.argsort(-words, 1)[:, :CANDIDATES]
-            return Piece(sequence, np.stack([best, np.exp(np.take_along_axis(words, best, 1))], -1))
+            return SequenceOutput(sequence, np.stack([best, np.exp(np.take_along_axis(words, best, 1))], -1))
         true, not_next = sequence.targets.T
         pair = outputs[:1, -2:].argmax(1) == not_next[:1] if self.next_sentence else np.empty(0)
         loss = -words[np.arange(len(true)), true].sum()
-        return Piece(sequence, np.array([len(true), (words.argmax(1) == true).sum(), loss, len(pair), pair.sum()]))
+        return SequenceOutput(
+            sequence, np.array([len(true), (words.argmax(1) == true).sum(), loss, len(pair), pair.sum()])
+        )
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         if pieces[0].sequence.targets is not None:
             return dict(zip(ROW_SUMS, np.sum([piece.outputs for piece in pieces], 0).tolist(), strict=True))
         masks = [

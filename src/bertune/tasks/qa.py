@@ -15,9 +15,9 @@ from bertune.data.files.heuristics import fold
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.data.words import TokenWords
 from bertune.errors import UserError, counted
-from bertune.tasks.base import Example, Piece, Task
+from bertune.tasks.base import Example, SequenceOutput, Task
 from bertune.tasks.labels.answers import has_moved, read_answers
-from bertune.tasks.metrics.spans import AnswerScorer, match  # noqa: F401
+from bertune.tasks.metrics.spans import AnswerScorer
 from bertune.tasks.probabilities import softmax
 from bertune.tasks.reader import ColumnRank, SpanReader
 
@@ -25,7 +25,7 @@ MAX_ANSWER_TOKENS = 30
 
 
 class QuestionReader(SpanReader):
-    IDENTITY = slice(1, None)  # the context
+    GROUP_BY = slice(1, None)  # the context
 
     def label_rank(self, column: Column) -> ColumnRank:
         return (0, 0) if fold(column.name) in ("answers", "answer", "answer_text", "label") else None
@@ -81,7 +81,7 @@ class QuestionAnswering(Task[list[Record]]):
     def encode(self, example: Example[list[Record]]) -> list[Encoded]:
         question, context = example.tokens
         sequence = example.framing.frame([question.ids, context.ids], example.start)
-        sequence = sequence._replace(picks=np.concatenate([[0], sequence.places]))
+        sequence = sequence._replace(output_tokens=np.concatenate([[0], sequence.places]))
         if example.label is None:
             return [sequence]
         positions = np.zeros(2, int)  # of the answer's start and end; [CLS] unless this window holds all of it
@@ -92,7 +92,7 @@ class QuestionAnswering(Task[list[Record]]):
                 positions = 1 + np.array([first, last]) - example.start
         return [sequence._replace(targets=(np.arange(sequence.outputs)[:, None] == positions).astype(np.float32))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         words = TokenWords(text[1], tokens[1].spans)
         if not len(words):
             return self.example_output()
@@ -115,7 +115,7 @@ class QuestionAnswering(Task[list[Record]]):
         return answer["score"]
 
 
-def _best_span(piece: Piece) -> tuple[float, int, int, float]:
+def _best_span(piece: SequenceOutput) -> tuple[float, int, int, float]:
     """A window's best span: its summed logits, its first and last token in the context, and its probability."""
     starts, ends = piece.outputs[1:].T
     padded_ends = np.pad(ends, (0, MAX_ANSWER_TOKENS - 1), constant_values=-np.inf)

@@ -1,4 +1,4 @@
-"""Finding a task's columns in a table, and reading its label cells."""
+"""ModelWarning a task's columns in a table, and reading its label cells."""
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ type ColumnRank = tuple[int, int] | None  # the highest is chosen; None rules a 
 class Reader:
     """Reads a text or a pair, and one label, from each row. Tasks with other kinds of rows subclass it."""
 
-    IDENTITY = slice(None)  # rows in which these texts are equal stay on the same side of a hold-out
+    GROUP_BY = slice(None)  # rows in which these texts are equal stay on the same side of a hold-out
     HAS_CHOICES = False
     SOURCE_SPLITS: tuple[str, ...] = ("train", "validation", "test")  # the splits of a data set that are read
 
@@ -36,7 +36,7 @@ class Reader:
     def read(self, table: Table, options: FileOptions, need: Need) -> Rows:
         if options.choices and not self.HAS_CHOICES:
             raise UserError("Columns of candidates need task=choice.")
-        return Rows.of(table, self.columns(table, options, need), self.read_label, self.IDENTITY)
+        return Rows.of(table, self.columns(table, options, need), self.read_label, self.GROUP_BY)
 
     def filter_training(self, split: Split, table: Table, data: DataConfig) -> tuple[Split, list[str]]:
         """The training split without any rows that the task must not learn from, and notes on those."""

@@ -18,7 +18,7 @@ from bertune.data.labels import listed, tidy
 from bertune.data.numbers import NumberFormat
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Piece, Task, mean_over_windows
+from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
 from bertune.tasks.metrics.regression import RegressionScorer
 from bertune.tasks.reader import ColumnRank, Reader
 
@@ -108,19 +108,19 @@ class Regression(Task[float]):
         ]
 
     def head_spec(self) -> HeadSpec:
-        scale = {"mean": self.mean - self.offset, "spread": self.spread}
+        scale: dict[str, object] = {"mean": self.mean - self.offset, "spread": self.spread}
         return HeadSpec("SequenceClassification", "regression", 1, scale)
 
     def encode(self, example: Example[float]) -> list[Encoded]:
         return [example.as_sequence(lambda label: np.array(label - self.offset, np.float32))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         return {"prediction": float(mean_over_windows(pieces)[0]) + self.offset}
 
     def example_output(self) -> Record:
         return {"prediction": 0.0}
 
-    def focus(self, answer: Record) -> np.ndarray:
+    def explained_weights(self, answer: Record) -> np.ndarray:
         return np.ones(1)
 
     def show(self, value: float) -> str:

@@ -19,7 +19,7 @@ from bertune.data.labels import count_classes, label_key, namer, spelling_notes
 from bertune.data.rows import Rows, text_columns
 from bertune.data.words import TokenWords, Words
 from bertune.errors import UserError
-from bertune.tasks.base import Example, Piece, Task
+from bertune.tasks.base import Example, SequenceOutput, Task
 from bertune.tasks.labels.entities import Annotations, decode_tags, make_entity
 from bertune.tasks.metrics.spans import EntityScorer
 from bertune.tasks.reader import ColumnRank, SpanReader
@@ -101,7 +101,7 @@ class Tagging(Task[list[Record]]):
     def encode(self, example: Example[list[Record]]) -> list[Encoded]:
         (tokens,) = example.tokens
         sequence = example.framing.frame([tokens.ids], example.start)
-        sequence = sequence._replace(picks=sequence.places)
+        sequence = sequence._replace(output_tokens=sequence.places)
         if example.label is None:
             return [sequence]
         targets = np.zeros(len(sequence.kept), np.int64)
@@ -113,7 +113,7 @@ class Tagging(Task[list[Record]]):
                 targets[max(first, 0) : max(min(first + 1, end), 0)] -= 1  # the B- tag comes just before the I- tag
         return [sequence._replace(targets=targets)]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[Piece], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
         spans = tokens[0].spans
         probabilities = np.zeros((len(spans), len(self.labels)))
         for sequence, outputs in pieces:  # where windows overlap, each weighs more the further a token is from its edge
@@ -136,12 +136,12 @@ class Tagging(Task[list[Record]]):
     def fields(self, text: Text) -> Record:
         return {"text": str(text[0])} | ({"tokens": text[0].words} if isinstance(text[0], Words) else {})
 
-    def text_of(self, record: Record) -> Text:
-        return self.text_from(record["tokens" if "tokens" in record else "text"])
+    def text_from_record(self, record: Record) -> Text:
+        return self.text_from_input(record["tokens" if "tokens" in record else "text"])
 
-    def text_from(self, given: str | Text | list[str]) -> Text:
+    def text_from_input(self, given: str | Text | list[str]) -> Text:
         """A list is the words of one text."""
-        return (Words.join(given),) if isinstance(given, list) else super().text_from(given)
+        return (Words.join(given),) if isinstance(given, list) else super().text_from_input(given)
 
     def show(self, value: list[Record]) -> str:
         return ", ".join(f"{entity['text']} ({entity['label']})" for entity in value) or "no entity"

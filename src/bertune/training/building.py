@@ -1,5 +1,6 @@
-"""Finding the pretrained model that a run starts from, and building its network."""
+"""ModelWarning the pretrained model that a run starts from, and building its network."""
 
+import json
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -64,7 +65,7 @@ def build_model(task: Task, model: ModelConfig, head: HeadConfig, head_class: ty
         text=data.text,
         columns=data.columns,
         head_class=head._target_,
-        head_options=head.options,
+        head_options=json.loads(json.dumps(head.options)),
         task_options=task.options,
     )
     notes = [export_obstacle(network), trained_head and trained_head.carry_over(network, manifest)]

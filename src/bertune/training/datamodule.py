@@ -90,7 +90,9 @@ class TextDataModule(LightningDataModule):
             extend_tokenizer(tokenizer, words)
         self.encoder = self._text_encoder(tokenizer, limit, corpus)
 
-        counts = Counter(label for label in corpus.splits["train"].labels if isinstance(label, str))
+        labels = corpus.splits["train"].labels
+        assert labels is not None
+        counts = Counter(label for label in labels if isinstance(label, str))
         class_counts = [counts[label] for label in corpus.task.labels] if counts else []
         data = TrainingData(corpus.columns, self.encoder.settings, vocabulary_digest(tokenizer), words, class_counts)
         self.task = replace(corpus.task, training_data=data)
@@ -162,7 +164,9 @@ class TextDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, int]:
         """The order of the batches follows from the seed and the epoch, so a position is all that resuming needs."""
-        done = self.trainer.fit_loop.epoch_loop.batch_progress.current.processed if self.trainer else 0
+        done = (
+            self.trainer.fit_loop.epoch_loop.batch_progress.state_dict()["current"]["processed"] if self.trainer else 0
+        )
         return {"epoch": self.sampler.epoch, "batches_done": done}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:

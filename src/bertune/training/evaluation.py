@@ -20,7 +20,7 @@ class Evaluator:
         self.scoring = Scoring(engine, first_batch.examples)
 
     def add(self, batch: EvaluationBatch) -> None:
-        parts = batch.micro_batches(self.engine.pass_tokens * 2)  # only a very long row makes more than one
+        parts = batch.micro_batches(self.engine.batch_tokens * 2)  # only a very long row makes more than one
         outputs = [output for part in parts for output in self.engine.run(part, self.scoring.half_precision)]
         self.scoring.add(batch.sequences, batch.rows, outputs)
 

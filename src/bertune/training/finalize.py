@@ -12,7 +12,7 @@ from bertune.core import terminal
 from bertune.core.records import Record
 from bertune.core.storage import write_json
 from bertune.errors import UserError
-from bertune.inference.card import write_card
+from bertune.inference.card import write_model_card
 from bertune.inference.predictor import Predictor, load
 from bertune.inference.scoring import Scoring
 from bertune.report import write_report
@@ -33,7 +33,7 @@ def finalize(config: Config, corpus: Corpus, run: Run, test: bool, device: torch
         write_json(run.analysis_file, {"resamples": resamples, "explanations": _explain_worst(predictor, records)})
     if test and "test" in corpus.splits:
         _score_test(run, corpus, predictor)
-    write_card(run.model, run.result)
+    write_model_card(run)
     run.update(status="finished")
     write_report(run.path, config.report_texts)
 
@@ -64,7 +64,7 @@ def _explain_worst(predictor: Predictor, records: list[Record]) -> dict[int, lis
     task, explained, tokens = predictor.task, {}, 0
     for record in task.scorer.worst(records)[:EXPLAINED_ROWS]:
         try:
-            explained[record["row"]] = predictor.explain(task.text_of(record), record)
+            explained[record["row"]] = predictor.explain(task.text_from_record(record), record)
         except UserError:  # not every task and head can be explained, and the report can do without
             break
         tokens += predictor.encoder.settings.max_length if record["cut"] else record["length"]

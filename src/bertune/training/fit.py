@@ -20,6 +20,7 @@ from bertune.runs import Run
 from bertune.runs.records import TrainedRecord
 from bertune.tasks.corpus import Corpus, load_corpus
 from bertune.training import loop
+from bertune.training.callbacks.best_model import ScoreListener
 from bertune.training.datamodule import IN_MEMORY
 from bertune.training.distributed.processes import local_workers
 from bertune.training.failures import explain_resource_errors, record_failure
@@ -41,7 +42,7 @@ class RunRequest:
     overrides: list[str] = field(default_factory=list)  # as the user would repeat it
     sweep: dict | None = None  # for a job of a sweep: where it belongs
     callbacks: Sequence[Callback] = ()
-    rank_zero_callbacks: Sequence[Callback] = ()
+    on_score: ScoreListener | None = None
     force: bool = False  # whether files that a user made or edited may be replaced
     check_data: Callable[[Corpus], None] | None = None  # may refuse the data, before anything is written
     tables: dict[str, Table] = field(default_factory=dict)  # the splits that were given in memory
@@ -61,7 +62,7 @@ def fit(request: RunRequest, resuming: bool = False) -> None:
         if setup.placement.rank > 0:  # started by torchrun or srun, or by hand on another node
             if not trained:
                 with workers:
-                    loop.train(setup, None, stop, [], request.callbacks)
+                    loop.train(setup, stop, request.callbacks)
             return
 
         if not resuming:
@@ -74,7 +75,7 @@ def fit(request: RunRequest, resuming: bool = False) -> None:
                     write_frame(table, copies[split])
                 if not trained:
                     with workers:
-                        loop.train(setup, run, stop, loggers, [*request.callbacks, *request.rank_zero_callbacks])
+                        loop.train(setup, stop, request.callbacks, run, loggers, request.on_score)
                 run.drop_checkpoint()
                 stop.deferring = False
                 stop.raise_if_received()

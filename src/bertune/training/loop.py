@@ -8,7 +8,7 @@ from lightning.pytorch.loggers import Logger
 
 from bertune.errors import UserError
 from bertune.runs import Run
-from bertune.training.callbacks.best_model import KeepBest
+from bertune.training.callbacks.best_model import KeepBest, ScoreListener
 from bertune.training.callbacks.budget import KeepToBudget, StopWithSchedule, steps_within_budget
 from bertune.training.callbacks.checkpoints import Checkpoints, SeedDropout
 from bertune.training.callbacks.cpu import ReuseCpuMemory
@@ -22,9 +22,14 @@ from bertune.training.summary import show_schedule
 
 
 def train(
-    setup: TrainingSetup, run: Run | None, stop: StopRequests, loggers: list[Logger], extra: Sequence[Callback]
+    setup: TrainingSetup,
+    stop: StopRequests,
+    extra: Sequence[Callback],
+    run: Run | None = None,
+    loggers: Sequence[Logger] = (),
+    on_score: ScoreListener | None = None,
 ) -> None:
-    """Train, from the run's checkpoint if it has one, and record the outcome. Only rank 0 is given the `run`."""
+    """Train, from the run's checkpoint if it has one, and record the outcome. Only rank 0 is given the last three."""
     config, module, data = setup.config, setup.module, setup.data
     meter = Meter(config.trainer.log_every_n_steps)
     with process_group(trainer := setup.placement.trainer()):
@@ -33,7 +38,7 @@ def train(
                 "The processes of this run were given different settings or different data. Start the same command "
                 "on the same files everywhere, or launch separate runs one process at a time."
             )
-        state = broadcast(trainer, run and (run.checkpoint, run.checkpoint.exists(), run.record.planned_steps))
+        state = broadcast(trainer, (run.checkpoint, run.checkpoint.exists(), run.record.planned_steps) if run else None)
         assert state is not None
         checkpoint, resuming, planned_steps = state
         module.total_steps = planned_steps or _plan_steps(setup)
@@ -47,11 +52,11 @@ def train(
             show_schedule(setup, module.total_steps)
             if not any(isinstance(callback, ProgressBar) for callback in extra):
                 callbacks.append(Progress(setup, meter))
-            callbacks.append(keep_best := KeepBest(run, setup, meter))
+            callbacks.append(keep_best := KeepBest(run, setup, meter, on_score))
         callbacks += [*extra, *_early_stopping(setup), SeedDropout(config.seed)]
 
-        trainer = setup.placement.trainer(callbacks, logger=loggers, default_root_dir=checkpoint.parents[1])
-        if module.task.SELF_SUPERVISED and not resuming:  # the model can do this task already: see how well
+        trainer = setup.placement.trainer(callbacks, logger=list(loggers), default_root_dir=checkpoint.parents[1])
+        if module.task.VALIDATE_BEFORE_TRAINING and not resuming:
             trainer.validate(module, data, verbose=False)
         trainer.fit(module, data, ckpt_path=checkpoint if resuming else None)
         if broadcast(trainer, run and not keep_best.has_validated(trainer.global_step)):

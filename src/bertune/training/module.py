@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from lightning import Callback, LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -154,7 +155,8 @@ class FineTuneModule(LightningModule):
             self.network.model.set_attn_implementation("eager")
 
     def configure_callbacks(self) -> list[Callback]:
-        attached = any(isinstance(callback, SparseEmbeddingGradients) for callback in self.trainer.callbacks)
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        attached = any(isinstance(callback, SparseEmbeddingGradients) for callback in callbacks)
         return [] if attached else [SparseEmbeddingGradients()]
 
     def on_before_batch_transfer(
@@ -225,7 +227,11 @@ class FineTuneModule(LightningModule):
                 clip_in_step(optimizer, gradient_clip_val)
 
     def optimizer_step(
-        self, epoch: int, batch_idx: int, optimizer: Optimizer, optimizer_closure: Callable[[], object] | None = None
+        self,
+        epoch: int,
+        batch_idx: int,
+        optimizer: Optimizer | LightningOptimizer,
+        optimizer_closure: Callable[[], object] | None = None,
     ) -> None:
         super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
         self.zero_grad()

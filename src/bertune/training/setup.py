@@ -11,8 +11,8 @@ from bertune.core.batch import Batch
 from bertune.core.hardware import AUTOCAST_TYPES
 from bertune.data.files import Table
 from bertune.errors import UserError
+from bertune.nn.dry_run import forward_error
 from bertune.nn.heads import resolve_head
-from bertune.nn.trial import forward_error
 from bertune.tasks import TASK_TYPES
 from bertune.tasks.corpus import Corpus
 from bertune.training.datamodule import TextDataModule
@@ -42,8 +42,9 @@ def set_up(config: Config, tables: Mapping[str, Table], overridden: Collection[s
     """
     placement = Placement.of(config.trainer)
     TASK_TYPES[config.task].check_head(config.head)
+    data_options: dict = asdict(config.data) | dict(tables)
     data = TextDataModule(
-        **asdict(config.data) | dict(tables),
+        **data_options,
         model=config.model.name,
         model_revision=config.model.revision,
         extra_tokens=config.model.extra_tokens,
@@ -87,11 +88,12 @@ def set_up(config: Config, tables: Mapping[str, Table], overridden: Collection[s
 
 def _choose_monitor(config: Config, corpus: Corpus) -> str:
     task = corpus.task
-    monitor = config.monitor or task.default_monitor(config)
+    monitor = config.monitor or task.scorer.default_monitor(own_data=config.data.name == "file")
     allowed = [name for name, metric in task.scorer.METRICS.items() if metric.sign]
     if monitor not in allowed:
         raise UserError(f"monitor={monitor} is not allowed: for {task.NAME} it must be one of {', '.join(allowed)}.")
-    if monitor == "auroc" and len(set(task.strata(corpus.splits["validation"].labels))) == 1:
+    labels = corpus.splits["validation"].labels
+    if monitor == "auroc" and labels is not None and len(set(task.strata(labels))) == 1:
         raise UserError("monitor=auroc needs two classes in the validation split, which has one.")
     return monitor
 

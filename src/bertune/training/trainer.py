@@ -82,7 +82,7 @@ def _fitted_to(launcher: Launcher, settings: TrainerConfig) -> TrainerConfig:
 
 def _trainer(settings: TrainerConfig, cluster: type[Cluster], **changes: object) -> Trainer:
     """A Trainer that prints nothing, and that runs until a callback stops it."""
-    arguments = asdict(settings) | {
+    arguments: dict = asdict(settings) | {
         "max_epochs": -1,
         "max_steps": -1,
         "limit_train_batches": 1.0,  # the sampler applies it, as it must know where an epoch's last step ends
@@ -93,8 +93,9 @@ def _trainer(settings: TrainerConfig, cluster: type[Cluster], **changes: object)
         "enable_progress_bar": False,
         "enable_model_summary": False,
         "use_distributed_sampler": False,
+        **changes,
     }
     try:
-        return Trainer(**arguments | changes)
+        return Trainer(**arguments)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Lightning refuses the trainer settings: {first_line(error)}") from error

@@ -93,7 +93,10 @@ def _log_outcome(tracked: "WandbRun", config: Config, run: Run, task: Task) -> N
         tracked.log({"confusion_matrix": chart})
     if config.logger.texts:
         worst = task.scorer.worst(records)[:UPLOADED_MISTAKES]
-        rows = [["\n".join(task.text_of(row)), task.show(row["label"]), task.show(row["prediction"])] for row in worst]
+        rows = [
+            ["\n".join(task.text_from_record(row)), task.show(row["label"]), task.show(row["prediction"])]
+            for row in worst
+        ]
         tracked.log({"mistakes": wandb.Table(["text", "label", "prediction"], data=rows)})
     if config.logger.weights:
         tracked.log_artifact(str(run.model), name=f"model-{tracked.id}", type="model")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from bertune.data.labels import label_key, listed
 from bertune.errors import counted
 from bertune.inference.manifest import BEST_RECORD, MANIFEST, Manifest
-from bertune.inference.saved import OWN_HEAD_WEIGHTS, above_encoder_weights
+from bertune.inference.saved import CUSTOM_HEAD_WEIGHTS, above_encoder_weights
 from bertune.nn.heads import BceHead, LinearHead, RegressionHead
 from bertune.nn.network import Network, output_layer
 from bertune.nn.pooled import PASS_THROUGH_SCALE, is_pass_through
@@ -109,7 +109,7 @@ class TrainedHead:
             return _new_head("the model was trained with another head class, or with other settings for it")
         if not (matches := match_classes(old.labels, new.labels)):
             return _describe(old.labels, new.labels, matches)
-        stored, fresh = load_file(self.folder / OWN_HEAD_WEIGHTS), above_encoder_weights(network)
+        stored, fresh = load_file(self.folder / CUSTOM_HEAD_WEIGHTS), above_encoder_weights(network)
         if old.labels != new.labels:
             linear = [name for name, module in network.head.named_modules() if isinstance(module, nn.Linear)]
             if not linear or network.head.get_submodule(linear[-1]).out_features != len(new.labels):

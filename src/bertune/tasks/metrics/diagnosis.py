@@ -14,7 +14,7 @@ MISSED_ROWS = 5  # unless they have fewer rows than this in all, when it may be 
 IMBALANCE = 2  # classes are imbalanced if some have this many times the training rows of others
 
 
-class Finding(NamedTuple):
+class ModelWarning(NamedTuple):
     remark: str  # a short form that follows "The model". It quotes no data, so it can be shown anywhere
     message: str
 
@@ -26,7 +26,7 @@ def diagnose(
     noun: str,
     class_rows: Mapping[str, int],
     advice: str = "",
-) -> list[Finding]:
+) -> list[ModelWarning]:
     """Warnings about these scores. The last one ends with the `advice`.
 
     `noun` is what to call a row. `class_rows` counts the training rows by class, and is empty unless class weights
@@ -36,19 +36,21 @@ def diagnose(
         return []
     if outcomes.labels_vary and not outcomes.predictions_vary:
         remark = ONE_CLASS if "confusion" in task.scorer.VIEWS else "gives one answer"
-        findings = [Finding(remark, f"The model answers {task.show(outcomes.first_prediction)!r} for every {noun}.")]
+        findings = [
+            ModelWarning(remark, f"The model answers {task.show(outcomes.first_prediction)!r} for every {noun}.")
+        ]
     else:
         findings = _missed_classes(task, outcomes, noun)
         if comparison := task.scorer.at_chance(scores, outcomes):
             message = f"The model is no better than chance on these {noun}s: {comparison}."
-            findings.append(Finding("is no better than chance", message))
+            findings.append(ModelWarning("is no better than chance", message))
     if findings:
         parts = (findings[-1].message, _imbalance(outcomes, class_rows), advice)
         findings[-1] = findings[-1]._replace(message=" ".join(filter(None, parts)))
     return findings
 
 
-def _missed_classes(task: Task, outcomes: Outcomes, noun: str) -> list[Finding]:
+def _missed_classes(task: Task, outcomes: Outcomes, noun: str) -> list[ModelWarning]:
     missed = {name: rows for name, rows in outcomes.true.most_common() if not outcomes.predicted[name]}
     if "classes" not in task.scorer.VIEWS or len(missed) < MISSED_SHARE * len(outcomes.true):
         return []
@@ -56,7 +58,7 @@ def _missed_classes(task: Task, outcomes: Outcomes, noun: str) -> list[Finding]:
         return []
     count = f"{len(missed):,} of the {len(outcomes.true):,} classes"
     message = f"The model never predicts {count} in these {noun}s ({listed(list(map(repr, missed)))})."
-    return [Finding("never predicts some classes", message)]
+    return [ModelWarning("never predicts some classes", message)]
 
 
 def _imbalance(outcomes: Outcomes, class_rows: Mapping[str, int]) -> str:

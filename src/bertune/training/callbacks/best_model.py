@@ -1,7 +1,7 @@
 """Keeping the model that is best on validation data."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from lightning import Callback, LightningModule, Trainer
 
@@ -15,7 +15,7 @@ from bertune.inference.saved import save_model
 from bertune.inference.training_rows import TrainingRows
 from bertune.runs import Run
 from bertune.runs.records import Scores, Validation
-from bertune.tasks.metrics.diagnosis import Finding, diagnose, remarks
+from bertune.tasks.metrics.diagnosis import ModelWarning, diagnose, remarks
 from bertune.training.callbacks.meter import Meter
 from bertune.training.optimizer import check_finite
 from bertune.training.predictions import write_predictions
@@ -24,8 +24,11 @@ from bertune.training.setup import TrainingSetup
 # Wider encoders need lower learning rates. This allows 1.3e-4 for BERT-base and 8e-4 for bert_tiny.
 MAX_RATE_TIMES_WIDTH = 0.1
 
+# Is told of each validation: the share of the schedule that is done, and the score, negated if lower is better.
+type ScoreListener = Callable[[float, float], None]
 
-class BestValidation(Validation, frozen=True):
+
+class BestValidation(Validation):
     """The content of `model/validation.json`. Stored with the weights, it cannot come apart from them."""
 
     remarks: tuple[str, ...] = ()
@@ -36,9 +39,10 @@ class BestValidation(Validation, frozen=True):
 class KeepBest(Callback):
     """Writes `model/` whenever validation improves, so even a run that dies leaves a usable model."""
 
-    def __init__(self, run: Run, setup: TrainingSetup, meter: Meter) -> None:
+    def __init__(self, run: Run, setup: TrainingSetup, meter: Meter, on_score: ScoreListener | None) -> None:
         self.run, self.meter, self.monitor, self.sign = run, meter, setup.monitor, setup.monitor_sign
         self.config, self.module, self.data = setup.config, setup.module, setup.data
+        self.on_score = on_score
         self.history: list[Validation] = []
         self.class_counts: dict[str, int] = {}  # only where head.class_weights could be advised
         task = self.data.task
@@ -92,8 +96,10 @@ class KeepBest(Callback):
             f"{loss}validation {self.monitor} {metrics[self.monitor]:.4f}"
             f"{' (best)' if improved else ''}, after {terminal.duration(totals.seconds)}",
         )
+        if self.on_score:
+            self.on_score(step / self.module.schedule.steps, self.sign * metrics[self.monitor])
 
-    def _diagnose(self, step: int) -> list[Finding]:
+    def _diagnose(self, step: int) -> list[ModelWarning]:
         module, rate = self.module, self.config.optim.lr
         if rate * module.network.model.config.hidden_size > MAX_RATE_TIMES_WIDTH and self.config.model.freeze != "all":
             advice = f"A rate of {rate:g} is high for a model of this size: try a lower optim.lr."
@@ -111,7 +117,7 @@ class KeepBest(Callback):
         best = self.best()
         return best is None or best.step == entry.step or rank(entry) > rank(best)
 
-    def _save(self, entry: Validation, findings: list[Finding]) -> None:
+    def _save(self, entry: Validation, findings: list[ModelWarning]) -> None:
         module, task = self.module, self.module.task
         check_finite(module)
         temperature = 1.0
@@ -119,7 +125,7 @@ class KeepBest(Callback):
             temperature = task.temperature(module.predictions)
 
         def calibrated() -> Iterator[Record]:
-            return (task.rescaled(record, temperature) for record in module.predictions)
+            return (task.with_temperature(record, temperature) for record in module.predictions)
 
         best = BestValidation(
             **entry.model_dump(),

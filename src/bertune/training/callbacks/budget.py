@@ -102,7 +102,7 @@ class StopWithSchedule(Callback):
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
 
-    def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *_: object, **__: object) -> None:
         if trainer.global_step >= self.schedule.steps:
             trainer.should_stop = True
 

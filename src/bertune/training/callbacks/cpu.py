@@ -44,7 +44,7 @@ class SparseEmbeddingGradients(Callback):
             if weight.requires_grad and weight.grad is None:
                 weight.grad = self._gradient.zero_()
 
-    def on_train_end(self, *_: object) -> None:
+    def on_train_end(self, *_: object, **__: object) -> None:
         if self._words:
             self._words.sparse = False  # or in a later fit, DDP would expect sparse gradients
         self._words = self._gradient = None

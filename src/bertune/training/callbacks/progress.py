@@ -71,7 +71,7 @@ class Progress(Callback):
         self.module.evaluator.scoring.advance(self._bar, np.unique(batch.rows))
         self._seconds_per_scored_token = 1 / (self._bar.rate * self._tokens_per_row * trainer.world_size)
 
-    def _close(self, *_: object) -> None:
+    def _close(self, *_: object, **__: object) -> None:
         if self._bar:
             self._bar.close()
         self._bar = None

@@ -18,7 +18,9 @@ def process_group(trainer: Trainer) -> Iterator[None]:
         return
     trainer.strategy.setup_environment()
     try:
-        _cpu_group = distributed.new_group(backend="gloo")
+        group = distributed.new_group(backend="gloo")
+        assert isinstance(group, distributed.ProcessGroup)
+        _cpu_group = group
         yield
     finally:
         _cpu_group = None

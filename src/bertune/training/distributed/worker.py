@@ -19,7 +19,7 @@ def main() -> None:
         os.write(1, READY)
         os.dup2(2, 1)  # nobody reads the pipe from here on
         try:
-            loop.train(setup, None, stop, [], callbacks)
+            loop.train(setup, stop, callbacks)
         except (Interrupted, UserError):
             sys.exit(1)  # all ranks get these at the same step, and rank 0 tells the user
 

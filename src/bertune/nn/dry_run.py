@@ -22,9 +22,9 @@ def forward_error(
     try:
         with torch.no_grad(), torch.autocast(device.type, autocast, enabled=autocast is not None):
             if batch is None:
-                network.encoder.states(Batch.pack([Encoded(np.arange(16), np.zeros(16, int))]).moved(device))
+                network.encoder.states(Batch.pack([Encoded(np.arange(16), np.zeros(16, int))]).to(device))
             else:
-                network(batch.moved(device))
+                network(batch.to(device))
     except Exception as error:  # each architecture fails in its own way
         return first_line(error)
     return None

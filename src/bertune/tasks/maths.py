@@ -1,3 +1,0 @@
-from bertune.tasks.metrics.scorer import f1
-
-__all__ = ["f1"]
