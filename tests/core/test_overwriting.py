@@ -13,7 +13,7 @@ import pytest
 
 import bertune
 from bertune import UserError
-from bertune.core.overwriting import RECORDS, check_replaceable, remove_if_ours, writing
+from bertune.core.overwriting import CHECKSUMS_FOLDER, check_replaceable, remove_if_ours, writing
 from bertune.core.storage import replacing
 from bertune.runs import Run
 from sweeps.test_sweeps import once, summary, sweep  # noqa: F401
@@ -36,7 +36,7 @@ def append(path):
 
 def forget_checksums(folder):
     """As bertune 0.1 left its folders."""
-    for records in list(Path(folder).rglob(RECORDS)):
+    for records in list(Path(folder).rglob(CHECKSUMS_FOLDER)):
         shutil.rmtree(records)
 
 

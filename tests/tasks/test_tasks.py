@@ -195,7 +195,7 @@ def test_the_pretraining_loss_is_the_stock_models(train, model_folder, tmp_path)
             "token_type_ids": padded(batch.segments),
             "labels": padded(labels, -100),
         }
-        apart = batch.targets[batch.edges[:-1], 1]
+        apart = batch.targets[batch.cu_outputs[:-1], 1]
         losses["stock"] = module.network.model(
             **inputs, attention_mask=padded(batch.ids * 0 + 1), next_sentence_label=apart
         ).loss

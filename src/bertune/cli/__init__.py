@@ -1,1 +1,1 @@
-"""The commands. Each imports what it needs when it runs, and only this package knows Hydra."""
+"""The commands. Only the module of the command that was asked for is imported, so each starts quickly."""

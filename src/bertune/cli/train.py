@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from bertune.api import run_alone
-from bertune.config.compose import Composed, explained, head_classes
+from bertune.config.compose import Composed, as_user_errors, head_classes
 from bertune.config.hydra_state import command_line
 from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
@@ -81,7 +81,7 @@ def command(args: argparse.Namespace) -> None:
         SweepStart.listeners = [open_sweep]
         held.callback(SweepStart.listeners.clear)
         try:
-            with command_line(_for_hydra(args.arguments)), explained():
+            with command_line(_for_hydra(args.arguments)), as_user_errors():
                 job()
         except (Interrupted, KeyboardInterrupt):
             for sweep in sweeps:

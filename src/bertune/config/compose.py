@@ -70,7 +70,7 @@ class HydraSettings:
 def compose(arguments: Iterable[str]) -> tuple[Composed, HydraSettings]:
     """Compose a run's settings, and Hydra's own. Besides overrides, it takes `--config-dir` and `--config-name`."""
     location, overrides = _parse_location(arguments)
-    with own_hydra(), explained():
+    with own_hydra(), as_user_errors():
         hydra.version.setbase("1.3")
         # `hydra.initialize_config_dir` has no counterpart of --config-dir, so this follows `hydra.main`.
         search_path = create_config_search_path(str(CONF))
@@ -125,7 +125,7 @@ def build_callbacks(config: Config) -> list["Callback"]:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def as_user_errors() -> Iterator[None]:
     """Turn Hydra's errors into a UserError."""
     try:
         yield

@@ -14,7 +14,7 @@ from bertune.core.sequences import Encoded
 
 @dataclass(eq=False)
 class Batch:
-    """B sequences with T tokens in all. The network gives N outputs for them: one a sequence, or one a picked token.
+    """B sequences with T tokens in all. The network gives N outputs for them: one per sequence or per chosen token.
 
     An example is what one label applies to. Most are a single sequence, but a multiple-choice question is several.
     """
@@ -24,17 +24,17 @@ class Batch:
     positions: Tensor  # [T], from 0 in each sequence
     cu_seqlens: Tensor  # [B + 1], int32; sequence i is ids[cu_seqlens[i] : cu_seqlens[i + 1]]
     output_tokens: Tensor | None  # [N], the tokens that give outputs; None where each sequence gives one
-    owners: Tensor  # [N], the example that each output belongs to, from 0 in this batch
+    example_of_output: Tensor  # [N], the example that each output belongs to, from 0 in this batch
     targets: Tensor | None  # [N, ...]
     # These stay on the host, so that planning a step never waits for a GPU.
     lengths: np.ndarray  # [B]
-    rows: np.ndarray  # [B], the index of each sequence's example; the sequences of one example are adjacent
-    edges: np.ndarray  # [B + 1]; sequence i gives outputs[edges[i] : edges[i + 1]]
+    rows: np.ndarray  # [B], each sequence's index in `Examples`; the sequences of one example are adjacent
+    cu_outputs: np.ndarray  # [B + 1]; sequence i gives outputs[cu_outputs[i] : cu_outputs[i + 1]]
 
     @staticmethod
     def pack(sequences: Sequence[Encoded], rows: np.ndarray | None = None) -> "Batch":
         rows = np.arange(len(sequences)) if rows is None else rows
-        lengths, outputs = np.array([(len(sequence.ids), sequence.outputs) for sequence in sequences]).T
+        lengths, outputs = np.array([(len(sequence.ids), sequence.output_count) for sequence in sequences]).T
         cu_seqlens = np.concatenate([[0], lengths.cumsum()])
 
         def concatenate(name: str, dtype: type | None = None) -> Tensor:
@@ -49,15 +49,15 @@ class Batch:
             positions=torch.from_numpy(np.arange(cu_seqlens[-1]) - cu_seqlens[:-1].repeat(lengths)),
             cu_seqlens=torch.from_numpy(cu_seqlens).int(),
             output_tokens=output_tokens,
-            owners=torch.from_numpy((np.diff(rows, prepend=rows[0]) != 0).cumsum().repeat(outputs)),
+            example_of_output=torch.from_numpy((np.diff(rows, prepend=rows[0]) != 0).cumsum().repeat(outputs)),
             targets=None if sequences[0].targets is None else concatenate("targets"),
             lengths=lengths,
             rows=rows,
-            edges=np.concatenate([[0], outputs.cumsum()]),
+            cu_outputs=np.concatenate([[0], outputs.cumsum()]),
         )
 
     def micro_batches(self, max_tokens: int) -> list["Batch"]:
-        """On a CPU, even parts of about `max_tokens` at most, which never divide an example. Elsewhere, itself."""
+        """Split into similar parts of up to about `max_tokens`, between examples. A batch on a GPU is not split."""
         count = -(-len(self.ids) // max_tokens)
         if count == 1 or not self.ids.is_cpu:
             return [self]
@@ -67,18 +67,21 @@ class Batch:
         return [self._slice(starts[first], starts[end], first) for first, end in pairwise(cuts)]
 
     def _slice(self, first: int, end: int, examples_before: int) -> "Batch":
-        tokens, outputs = slice(*self.cu_seqlens[[first, end]].tolist()), slice(self.edges[first], self.edges[end])
+        tokens, outputs = (
+            slice(*self.cu_seqlens[[first, end]].tolist()),
+            slice(self.cu_outputs[first], self.cu_outputs[end]),
+        )
         return Batch(
             ids=self.ids[tokens],
             segments=self.segments[tokens],
             positions=self.positions[tokens],
             cu_seqlens=self.cu_seqlens[first : end + 1] - tokens.start,
             output_tokens=None if self.output_tokens is None else self.output_tokens[outputs] - tokens.start,
-            owners=self.owners[outputs] - examples_before,
+            example_of_output=self.example_of_output[outputs] - examples_before,
             targets=None if self.targets is None else self.targets[outputs],
             lengths=self.lengths[first:end],
             rows=self.rows[first:end],
-            edges=self.edges[first : end + 1] - outputs.start,
+            cu_outputs=self.cu_outputs[first : end + 1] - outputs.start,
         )
 
     def to(self, device: torch.device) -> Self:
@@ -91,7 +94,7 @@ class Batch:
         changes: dict = {name: function(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
         return replace(self, **changes)
 
-    def grid(self) -> tuple[Tensor, Tensor]:
+    def padded_view(self) -> tuple[Tensor, Tensor]:
         """The batch as if it were padded: each cell's index into the T tokens, and its attention mask. Both [B, L]."""
         index = self.cu_seqlens[:-1, None] + torch.arange(int(self.lengths.max()), device=self.cu_seqlens.device)
         return index.clamp(max=len(self.ids) - 1), index < self.cu_seqlens[1:, None]

@@ -17,7 +17,7 @@ from bertune.core import terminal
 from bertune.core.storage import cache_folder, files_of, remove, replacing
 from bertune.errors import UserError
 
-RECORDS = ".bertune-checksums"  # in a run's or a sweep's folder
+CHECKSUMS_FOLDER = ".bertune-checksums"  # in a run's or a sweep's folder
 FILE_MANAGER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")  # they appear when a folder is merely looked at
 
 
@@ -131,7 +131,11 @@ def _checksum(file: Path) -> str:
 def _record_places(file: Path) -> list[Path]:
     """Where the record of `file` may be, the nearest place first."""
     file = file.parent.resolve() / file.name
-    keys = [(folder / RECORDS, file.relative_to(folder)) for folder in file.parents[:2] if (folder / RECORDS).is_dir()]
+    keys = [
+        (folder / CHECKSUMS_FOLDER, file.relative_to(folder))
+        for folder in file.parents[:2]
+        if (folder / CHECKSUMS_FOLDER).is_dir()
+    ]
     keys.append((cache_folder() / "written", file))
     return [folder / xxhash.xxh3_128_hexdigest(os.fsencode(key.as_posix())) for folder, key in keys]
 

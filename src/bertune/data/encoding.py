@@ -1,6 +1,6 @@
 """From texts to tokens.
 
-Tokenising keeps every token; `Framing` truncates later. So one cached tokenisation serves every maximum length,
+Tokenising keeps every token; `data.framing` truncates later. So one cached tokenisation serves every maximum length,
 and training can use a shorter one than scoring.
 """
 
@@ -66,12 +66,14 @@ class Template:
         for text, gap in zip(texts, self._gaps[1:], strict=True):
             parts += [text, gap]
         ids = np.concatenate(parts)
-        lead, segments = len(ids) - len(parts[-1]) - len(parts[-2]), np.zeros_like(ids)
-        segments[lead:] = self._second_segment
-        return ids, segments, lead
+        text_start, segments = len(ids) - len(parts[-1]) - len(parts[-2]), np.zeros_like(ids)
+        segments[text_start:] = self._second_segment
+        return ids, segments, text_start
 
 
 class TextEncoder:
+    """A tokenizer with a run's text settings. It has no weights: the neural encoders are in `nn.encoders`."""
+
     def __init__(self, backend: Tokenizer, settings: TextSettings) -> None:
         self.backend, self.settings = backend, settings
         if settings.clean:

@@ -28,6 +28,8 @@ def truncate(ids: np.ndarray, keep: int, how: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Framing:
+    """Turns a row's tokens into model inputs: truncates them or cuts them into windows, and adds special tokens."""
+
     encoder: TextEncoder
     max_length: int
     truncation: str  # head, tail, head_tail or windows
@@ -50,7 +52,8 @@ class Framing:
         last = lengths[:, -1]
         first, width = (np.broadcast_to(part, last.shape) for part in self._share_room(list(lengths.T)))
         step = np.maximum(width - (width * self.overlap).astype(int), 1)
-        counts = 1 + -(-np.maximum(last - width, 0) // step) * (self.truncation == "windows")
+        overflow = np.maximum(last - width, 0) if self.truncation == "windows" else np.zeros_like(last)
+        counts = 1 + -(-overflow // step)  # each row's number of windows; the division rounds up
         rows = np.arange(len(lengths)).repeat(counts)
         starts = (np.arange(len(rows)) - (counts.cumsum() - counts)[rows]) * step[rows]
         kept = np.minimum(last[rows] - starts, width[rows])
@@ -61,8 +64,8 @@ class Framing:
         first, width = map(int, self._share_room([len(ids) for ids in texts]))
         last = truncate(texts[-1][start:], width, self.truncation)
         before = [truncate(ids, first, self.truncation) for ids in texts[:-1]]
-        ids, segments, lead = self.encoder.templates[len(texts)].fill([*before, last])
-        return Encoded(ids, segments, lead, range(start, start + len(last)))
+        ids, segments, text_start = self.encoder.templates[len(texts)].fill([*before, last])
+        return Encoded(ids, segments, text_start, range(start, start + len(last)))
 
     def sources(self, lengths: Sequence[int], start: int = 0) -> np.ndarray:
         """For each token of a sequence, its index among the tokens of all the row's texts; -1 for a special token."""

@@ -93,7 +93,7 @@ def _are_indices(labels: Iterable[str], names: Sequence[str]) -> bool:
     return {label.isascii() and label.isdigit() for label in set(labels)} == {True}
 
 
-def namer(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
+def label_matcher(labels: Sequence[str], names: Sequence[str]) -> Callable[[str], str]:
     """A function from any of a file's `labels` to its class's name. It raises a ValueError for an unknown label."""
     spellings = map(str, range(len(names))) if _are_indices(labels, names) else names
     exact = dict(zip(spellings, names, strict=True))  # a model may have two classes with one key

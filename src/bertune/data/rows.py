@@ -89,6 +89,8 @@ def iter_texts(cells: pa.Table, positions: np.ndarray | None = None) -> Iterator
 
 @dataclass(frozen=True)
 class Rows:
+    """A table with its text and label columns chosen. The arrays have an entry for every row, usable or not."""
+
     table: Table
     columns: Columns
     texts: pa.Table

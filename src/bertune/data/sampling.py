@@ -13,7 +13,7 @@ class RandomBatches:
 
     def __init__(self, keys: np.ndarray, batch_size: int, seed: int, limit: float = 1.0) -> None:
         """`limit` ends each epoch early: after that many batches if it is an int, or that share if it is a float."""
-        self.rows = np.argsort(keys, kind="stable")  # so that the order of the file does not matter
+        self.examples = np.argsort(keys, kind="stable")  # so that the order of the file does not matter
         self.batch_size, self.seed, self.epoch = batch_size, seed, 0
         self.resumed_at = (0, 0)  # the epoch that was interrupted, and how many of its batches were done
         batches = -(-len(keys) // batch_size)
@@ -26,7 +26,7 @@ class RandomBatches:
         return self._count
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.rows)
+        order = np.random.default_rng([self.seed, self.epoch]).permutation(self.examples)
         epoch, done = self.resumed_at
         for number in range(done if epoch == self.epoch else 0, len(self)):
             yield order[number * self.batch_size : (number + 1) * self.batch_size]
@@ -34,8 +34,8 @@ class RandomBatches:
 
 def shard(lengths: np.ndarray, ranks: int) -> np.ndarray:
     """The rank for each example. Longest first, each goes to the rank with the fewest tokens, which balances them."""
-    owners, loads = np.zeros(len(lengths), int), np.zeros(ranks, int)
+    rank_of, loads = np.zeros(len(lengths), int), np.zeros(ranks, int)
     for example in np.argsort(-lengths, kind="stable") if ranks > 1 else ():
-        owners[example] = loads.argmin()
-        loads[owners[example]] += lengths[example]
-    return owners
+        rank_of[example] = loads.argmin()
+        loads[rank_of[example]] += lengths[example]
+    return rank_of

@@ -1,4 +1,4 @@
-"""ModelWarning a data set's splits: on the Hub, in a local copy, or in the user's own files."""
+"""Finding a data set's splits: on the Hub, in a local copy, or in the user's own files."""
 
 import os
 from collections.abc import Collection, Mapping

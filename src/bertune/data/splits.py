@@ -14,21 +14,23 @@ from bertune.data.rows import iter_texts
 
 @dataclass(frozen=True)
 class Split:
+    """The training, validation or test rows. Their texts stay in the memory-mapped table that they came from."""
+
     source: pa.Table  # the texts of the whole table
-    places: np.ndarray  # the positions in `source` of this split's rows, ascending
+    positions: np.ndarray  # the positions in `source` of this split's rows, ascending
     numbers: np.ndarray  # those rows' numbers in the user's file
     keys: np.ndarray  # hashes of their texts; see `Rows.keys`
     labels: np.ndarray | None  # in the task's own form, as plain data
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.positions)
 
     def select(self, chosen: np.ndarray) -> "Split":
         labels = None if self.labels is None else self.labels[chosen]
-        return Split(self.source, self.places[chosen], self.numbers[chosen], self.keys[chosen], labels)
+        return Split(self.source, self.positions[chosen], self.numbers[chosen], self.keys[chosen], labels)
 
     def texts(self) -> Iterator[Text]:
-        return iter_texts(self.source, self.places)
+        return iter_texts(self.source, self.positions)
 
     @cached_property
     def digest(self) -> str:

@@ -1,4 +1,4 @@
-"""ModelWarning footer rows such as "Total, 600", which summarise a table and are not data."""
+"""Finding footer rows such as "Total, 600", which summarise a table and are not data."""
 
 import re
 from collections.abc import Sequence

@@ -66,7 +66,7 @@ def _metadata(manifest: Manifest, record: TrainedRecord, source: str) -> ModelCa
     from_hub = model.pretrained and not Path(model.name).is_absolute()
     scores = [
         EvalResult(
-            task_type=task.PIPELINE or HUB_TASKS[task.NAME],
+            task_type=task.PIPELINE or HUB_TASKS.get(task.NAME, task.NAME),
             dataset_type=dataset or "custom",
             dataset_name=source,
             dataset_config=data.subset,

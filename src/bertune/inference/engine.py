@@ -36,7 +36,7 @@ class TorchEngine:
     def uses_half_precision(self, tokens: int) -> bool:
         """Whether a job of this many tokens runs in half precision."""
         config = self.network.model.config
-        flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2
+        flops = tokens * 24 * config.num_hidden_layers * config.hidden_size**2  # 2 for each weight of the layers
         if self._half_type is None or (self._automatic and flops < SMALL_JOB_FLOPS):
             return False
         if self._half_error and not self._automatic:
@@ -66,7 +66,7 @@ class TorchEngine:
         with self.autocast(half):
             outputs = (self._half_network if half else self.network)(batch.to(self.device))
         with self.autocast(False):
-            return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.edges[1:-1])
+            return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.cu_outputs[1:-1])
 
     @torch.inference_mode()
     def states(self, sequences: Sequence[Encoded], cls_only: bool) -> list[np.ndarray]:
@@ -77,7 +77,6 @@ class TorchEngine:
             batch = Batch.pack([sequences[index] for index in group])
             with self.autocast(self.uses_half_precision(int(lengths.sum()))):
                 states = self.network.encoder.states(batch.to(self.device), cls_only).float().cpu().numpy()
-            found |= dict(
-                zip(group, states if cls_only else np.split(states, batch.lengths.cumsum()[:-1]), strict=True)
-            )
+            by_sequence = states if cls_only else np.split(states, batch.lengths.cumsum()[:-1])
+            found.update(zip(group, by_sequence, strict=True))
         return [found[index] for index in range(len(sequences))]

@@ -30,7 +30,7 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
 
     A positive weight supports the answer. A pair's second text begins on a new line.
     """
-    if (focus := task.explained_weights(answer)) is None:
+    if (logit_weights := task.explained_weights(answer)) is None:
         raise UserError(f"Explanations are for classification, multilabel and regression, and this is {task.NAME}.")
     (tokens,) = encoder.tokenize([text], spans=True)
     framing = task.framing(encoder, encoder.settings.max_length)
@@ -42,7 +42,9 @@ def explanation(engine: TorchEngine, task: Task, encoder: TextEncoder, text: Tex
         sources = framing.sources([len(part.ids) for part in tokens], start)
         is_text = sources >= 0
         try:
-            attributions = _integrate(engine, framing.frame([part.ids for part in tokens], start), is_text, focus)
+            attributions = _integrate(
+                engine, framing.frame([part.ids for part in tokens], start), is_text, logit_weights
+            )
         except UserError:
             raise
         except Exception as error:  # an architecture or a head may have no gradient, and memory may run out
@@ -100,8 +102,8 @@ class _ExtraEmbeddings(TorchFunctionMode):
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _integrate(engine: TorchEngine, sequence: Encoded, is_text: np.ndarray, focus: np.ndarray) -> np.ndarray:
-    """Each token's share in the change of `outputs @ focus`, for the tokens where `is_text` is true."""
+def _integrate(engine: TorchEngine, sequence: Encoded, is_text: np.ndarray, logit_weights: np.ndarray) -> np.ndarray:
+    """Each token's share in the change of `outputs @ logit_weights`, for the tokens where `is_text` is true."""
     model, device = engine.network.model, engine.device
     if not is_text.any():
         return np.zeros(0)
@@ -118,7 +120,7 @@ def _integrate(engine: TorchEngine, sequence: Encoded, is_text: np.ndarray, focu
         autocast = engine.autocast(engine.uses_half_precision(3 * STEPS * len(is_text)))
         with autocast, _ExtraEmbeddings(table, points.flatten(0, 1)):
             outputs = engine.network(batch)
-        if outputs.shape[1:] != focus.shape:
+        if outputs.shape[1:] != logit_weights.shape:
             raise UserError("Explanations need a head that gives one logit a class.")
-        gradients += torch.autograd.grad((outputs * outputs.new_tensor(focus)).sum(), points)[0].sum(0)
+        gradients += torch.autograd.grad((outputs * outputs.new_tensor(logit_weights)).sum(), points)[0].sum(0)
     return (gradients * path).sum(1).div(STEPS).cpu().numpy()

@@ -80,7 +80,8 @@ def load(
             network, tokenizer, manifest = (
                 load_model(found, head) if isinstance(found, Path) else load_stock(found, head)
             )
-        device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        default = "cuda" if torch.cuda.is_available() else "cpu"
+        device = torch.device(default if device is None else device)
         set_up(device)
         engine = TorchEngine(network.to(device), device, precision or manifest.precision)
         encoder = TextEncoder.like(tokenizer, manifest.text)
@@ -173,8 +174,8 @@ class Predictor:
                 "Warning",
             )
         class_rows = dict(zip(self.labels, training.class_rows.tolist(), strict=False))
-        for finding in diagnose(self.task, evaluation.scores, evaluation.outcomes, "text", class_rows):
-            terminal.note(finding.message, "Warning")
+        for warning in diagnose(self.task, evaluation.scores, evaluation.outcomes, "text", class_rows):
+            terminal.note(warning.message, "Warning")
         return evaluation
 
     def scored(self, texts: Iterable[Text], labels: Sequence[object]) -> list[Record]:

@@ -64,11 +64,11 @@ class OnnxEngine:
         if self._unpadded and len(sequences) > 1:
             return [self([sequence], half)[0] for sequence in sequences]
         lengths = np.array([len(sequence.ids) for sequence in sequences])
-        real = np.arange(lengths.max()) < lengths[:, None]
-        inputs = {"attention_mask": real.astype(np.int64)}
+        is_token = np.arange(lengths.max()) < lengths[:, None]
+        inputs = {"attention_mask": is_token.astype(np.int64)}
         for name, field in {"input_ids": "ids", "token_type_ids": "segments"}.items():
-            inputs[name] = np.zeros(real.shape, np.int64)
-            inputs[name][real] = np.concatenate([getattr(sequence, field) for sequence in sequences])
+            inputs[name] = np.zeros(is_token.shape, np.int64)
+            inputs[name][is_token] = np.concatenate([getattr(sequence, field) for sequence in sequences])
         (outputs,) = self._session.run([OUTPUT], {name: inputs[name] for name in self._inputs})
         return [
             output[None] if sequence.output_tokens is None else output[sequence.output_tokens]

@@ -13,7 +13,7 @@ from bertune.data.encoding import Text
 from bertune.tasks.base import SequenceOutput
 from bertune.tasks.examples import Examples
 
-CLOSE_CALL = 0.08  # a margin between logits that is a few times the error of half precision
+MIN_SAFE_MARGIN = 0.08  # a margin between logits that is a few times the error of half precision
 MAX_RECOMPUTED = 0.05  # the share of rows; without a limit, all of an untrained model's would be recomputed
 
 
@@ -72,7 +72,7 @@ class Scoring:
     def answers(self, texts: Iterable[Text], rows: np.ndarray | None = None) -> list[Record]:
         """One for each of the `rows`, by default all, with its `label` if it has one.
 
-        Close calls are computed again in full precision, so that rounding never decides an answer.
+        Rows near a decision boundary are computed again in fp32, so that rounding never decides an answer.
         """
         texts = list(texts)
         rows = np.arange(len(texts)) if rows is None else rows
@@ -80,7 +80,7 @@ class Scoring:
         if self.half_precision:
             margins = np.array([self.examples.task.logit_margin(answer) for answer in answers])
             closest = np.argsort(margins, kind="stable")[: 4 + int(MAX_RECOMPUTED * len(answers))]
-            close = closest[margins[closest] < CLOSE_CALL]
+            close = closest[margins[closest] < MIN_SAFE_MARGIN]
             indices = [index for row in np.sort(rows[close]) for index in self.examples.of_row(row)]
             for batch in self._batches(np.array(indices, int)):
                 self._run(batch, full_precision=True)
@@ -94,8 +94,8 @@ class Scoring:
         return [indices[group] for group in group_by_length(self.examples.lengths[indices], max_padding, size)]
 
     def _run(self, indices: np.ndarray, full_precision: bool = False) -> None:
-        sequences, owners = self.examples.encode(indices)
-        self.add(sequences, owners, self.engine(sequences, self.half_precision and not full_precision))
+        sequences, example_indices = self.examples.encode(indices)
+        self.add(sequences, example_indices, self.engine(sequences, self.half_precision and not full_precision))
 
     def _answer(self, row: int, text: Text) -> Record:
         examples = self.examples

@@ -44,7 +44,7 @@ def stock_differences(folder: Path, manifest: Manifest) -> list[str]:
     elif text.truncation == "head_tail":
         differences.append(f"keeps both the start and the end of a text of over {text.max_length} tokens")
     if task.USES_SPANS:
-        differences.append("finds the words that answers are made of in the text itself, so spans can differ")
+        differences.append("finds word boundaries without the tokenizer, so the predicted spans can differ")
     if offset := manifest.task_options.get("offset"):
         differences.append(f"adds {offset!r} to the model's output, whose fp32 is too imprecise to hold the sum")
     return differences

@@ -16,7 +16,7 @@ def probe(predictor: Predictor) -> np.ndarray:
     framing = predictor.task.framing(encoder, encoder.settings.max_length)
     sequences = [framing.frame([encoder.ordinary_ids[-length:]]) for length in (9, 2, 4)]
     if predictor.task.PER_TOKEN:
-        sequences = [sequence._replace(output_tokens=sequence.places) for sequence in sequences]
+        sequences = [sequence._replace(output_tokens=sequence.text_positions) for sequence in sequences]
     return np.concatenate(predictor.engine(sequences, half=False))
 
 

@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 from bertune.config.schema import HeadConfig, ModelConfig
 from bertune.core.head_spec import HeadSpec
 from bertune.errors import UserError
-from bertune.nn.heads import LINEAR_HEADS, Head, LinearHead, MaskedHead, MultipleChoiceHead, build_head
+from bertune.nn.heads import LINEAR_HEADS, Head, LinearHead, ListwiseHead, MaskedHead, build_head
 from bertune.nn.network import Network, output_layer, task_modules
 from bertune.nn.per_token import MaskedNetwork, TokenNetwork
 from bertune.nn.pooled import PooledNetwork, is_pass_through
@@ -22,9 +22,10 @@ def _masked_network(model: PreTrainedModel, next_sentence: bool) -> Network:
     return MaskedNetwork(model, MaskedHead(model.config.vocab_size), next_sentence)
 
 
+# These keep the transformers model's output layer, so their heads have no weights: only a loss and an activation.
 _PER_TOKEN_NETWORKS: dict[str, Callable[..., Network]] = {
     "tags": lambda model: TokenNetwork(model, Head()),
-    "span": lambda model: TokenNetwork(model, MultipleChoiceHead()),
+    "span": lambda model: TokenNetwork(model, ListwiseHead()),
     "masked": _masked_network,
 }
 

@@ -14,7 +14,8 @@ from bertune.errors import UserError, first_line
 class Head(nn.Module):
     """Subclass this for a head of your own: it is built as `YourHead(features, classes, **options)`.
 
-    `forward` maps [B, features] to outputs. If those are [B, classes] logits, nothing else is needed.
+    `forward` maps [B, features] to outputs. If those are [B, classes] logits, nothing else is needed. If not, override
+    `loss` and `probabilities`. bertune calls those through `losses` and `activate`, which other tasks' heads override.
     """
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -125,15 +126,15 @@ class ScoreHead(Head):
         return outputs.sigmoid()
 
 
-class MultipleChoiceHead(Head):
+class ListwiseHead(Head):
     """Cross-entropy over the outputs of one example: its candidates, or the tokens that might begin an answer.
 
-    Each column has a softmax of its own, and the targets are 1 at its correct output.
+    The softmax runs down each column, within each example. The targets are one-hot in the same way.
     """
 
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None
-        examples = batch.owners[:, None].expand_as(outputs)
+        examples = batch.example_of_output[:, None].expand_as(outputs)
         zeros = outputs.new_zeros(len(batch.rows), outputs.shape[1])
         highest = zeros.scatter_reduce(0, examples, outputs.detach(), "amax", include_self=False)
         shifted = outputs - highest.gather(0, examples)
@@ -144,7 +145,7 @@ class MultipleChoiceHead(Head):
         return outputs
 
 
-class ChoiceHead(MultipleChoiceHead, LinearHead):
+class MultipleChoiceHead(ListwiseHead, LinearHead):
     """One logit for each candidate's sequence."""
 
     PROBLEM_TYPE = None
@@ -173,7 +174,7 @@ LINEAR_HEADS: dict[str, type[LinearHead]] = {
     "bce": BceHead,
     "multilabel": MultilabelHead,
     "regression": RegressionHead,
-    "choice": ChoiceHead,
+    "choice": MultipleChoiceHead,
 }
 
 

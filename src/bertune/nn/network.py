@@ -29,7 +29,10 @@ def output_layer(model: PreTrainedModel) -> tuple[str, nn.Linear]:
 
 
 class Network(nn.Module):
-    """`forward` maps a batch to its [N, ...] outputs, which the head turns into a loss or into scores."""
+    """`forward` maps a batch to its [N, ...] outputs, which the head turns into a loss or into scores.
+
+    `model` is the transformers model, which owns the weights. `encoder` is the code that runs its layers on a batch.
+    """
 
     head: Head
 

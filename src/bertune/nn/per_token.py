@@ -63,7 +63,7 @@ class MaskedNetwork(TokenNetwork):
         if not self.next_sentence:
             return logits
         pooled = self.model.bert.pooler(gather(states, batch.cu_seqlens[:-1])[:, None])
-        return torch.cat([logits, gather(self.model.cls.seq_relationship(pooled), batch.owners)], 1)
+        return torch.cat([logits, gather(self.model.cls.seq_relationship(pooled), batch.example_of_output)], 1)
 
     def padded(self, inputs: dict[str, Tensor]) -> Tensor:
         if not is_separable(self.model.config):

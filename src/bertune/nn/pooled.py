@@ -1,4 +1,4 @@
-"""Networks with one output a sequence. A head takes the place of the transformers model's output layer."""
+"""Networks with one output per sequence. A head takes the place of the transformers model's output layer."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

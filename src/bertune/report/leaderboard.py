@@ -23,17 +23,17 @@ def remark(group: Group) -> str:
 
 
 def show_ranking(ranking: Ranking) -> None:
-    for comparable in ranking.tables:
-        lines = [["settings", "job ids", f"validation {comparable.monitor}", "spread", "training", ""]]
-        for group in comparable.groups:
+    for table in ranking.tables:
+        lines = [["settings", "job ids", f"validation {table.monitor}", "spread", "training", ""]]
+        for group in table.groups:
             spread = "-" if group.spread is None else f"{group.spread:.4f}"
             cells = [f"{group.mean:.4f}", spread, terminal.duration(group.seconds), remark(group)]
             lines.append([describe(group.settings), ",".join(job.name for job in group.jobs), *cells])
-        if comparable is ranking.tables[-1]:
+        if table is ranking.tables[-1]:
             lines += [_unfinished_line(ranking, job) for job in ranking.unfinished]
         terminal.table(lines)
         terminal.say()
-        terminal.say("Verdict", comparable.verdict)
+        terminal.say("Verdict", table.verdict)
     for job in [job for job in ranking.unfinished if job.record.error][:5]:
         terminal.note(str(job.record.error), f"Job {job.name}", "red")
     if len(ranking.tables) > 1:
@@ -77,22 +77,22 @@ def _agrees_with(summary: Path, jobs: list[Job[JobRecord]]) -> bool:
     if not found or found.keys() != expected.keys():
         return False
     return all(
-        _comparable(cell) == _comparable(expected[name].get(column))
+        _normalized(cell) == _normalized(expected[name].get(column))
         for name, row in found.items()
         for column, cell in row.items()
         if not (name in unfinished and column in expected[name])
     )
 
 
-def _comparable(cell: object) -> str:
+def _normalized(cell: object) -> str:
     """Without the apostrophe that guards against formulas, and without `tied`, whose rule depends on the version."""
     return "" if cell is None else re.sub(r"^('+|tied(, |$))", "", str(cell))
 
 
 def _rows(ranking: Ranking) -> Iterator[dict[str, object]]:
-    for number, comparable in enumerate(ranking.tables, 1):
-        for place, group in enumerate(comparable.groups, 1):
-            summary: dict[str, object] = {"monitor": comparable.monitor, "mean": round(group.mean, 6)}
+    for number, table in enumerate(ranking.tables, 1):
+        for place, group in enumerate(table.groups, 1):
+            summary: dict[str, object] = {"monitor": table.monitor, "mean": round(group.mean, 6)}
             summary["spread"] = group.spread and round(group.spread, 6)
             if len(ranking.tables) > 1:
                 summary["table"] = number

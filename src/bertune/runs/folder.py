@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from filelock import FileLock, Timeout
 
 from bertune.core import terminal
-from bertune.core.overwriting import RECORDS, adopt, check_replaceable
+from bertune.core.overwriting import CHECKSUMS_FOLDER, adopt, check_replaceable
 from bertune.core.records import Record
 from bertune.core.storage import remove, tidy_up, write_json
 from bertune.errors import UserError, first_line
@@ -220,8 +220,8 @@ class Run:
 
         A run from bertune 0.1 has none. There, a file that is newer than the run's last write counts as the user's.
         """
-        older = self.exists and not (self.path / RECORDS).exists()
-        (self.path / RECORDS).mkdir(exist_ok=True)
+        older = self.exists and not (self.path / CHECKSUMS_FOLDER).exists()
+        (self.path / CHECKSUMS_FOLDER).mkdir(exist_ok=True)
         if not older:
             return
         last_writes = [self.path / "result.json", *self.model.glob("*.safetensors"), self.checkpoint]

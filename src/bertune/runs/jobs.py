@@ -1,4 +1,4 @@
-"""ModelWarning the runs in a folder."""
+"""Finding the runs in a folder."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -64,20 +64,20 @@ class Sweep:
         """Score each winner on the test split, apply `keep_best`, and write and show the ranking."""
         if not (jobs := own_jobs(self.folder)):
             return
-        for comparable in rank(jobs).tables:
+        for table in rank(jobs).tables:
             try:
-                self._score_winner(comparable.winner)
+                self._score_winner(table.winner)
             except UserError as error:
-                terminal.note(f"Job {comparable.winner.name} gets no test score. {error}")
-            self._drop_weights(comparable)
+                terminal.note(f"Job {table.winner.name} gets no test score. {error}")
+            self._drop_weights(table)
         ranking = rank(own_jobs(self.folder))
         texts = self.report_texts and not page_omits_texts(self.folder)
         write_summary(ranking, self.folder / "summary.csv", texts)
         write_report(self.folder, texts)
 
         show_ranking(ranking)
-        for comparable in ranking.tables:
-            _show_winner(comparable)
+        for table in ranking.tables:
+            _show_winner(table)
         terminal.say("Saved", f"{Run(self.folder).short_path}: summary.csv, report.html")
         # Jobs that an earlier command left unfinished do not count as failures of this one.
         broken = [job for job in ranking.unfinished if job.record.status != "pruned" and self._ran(job)]
@@ -99,9 +99,9 @@ class Sweep:
         if refusal := self.launch(partial(_score_on_test, config, winner.run)):
             raise refusal
 
-    def _drop_weights(self, comparable: ComparableRuns) -> None:
+    def _drop_weights(self, table: ComparableRuns) -> None:
         """Apply `keep_best`. The best model of each training set stays, whatever its rank."""
-        with_weights = [job for group in comparable.groups for job in group.jobs if job.run.model.exists()]
+        with_weights = [job for group in table.groups for job in group.jobs if job.run.model.exists()]
         best_of_data = {job.training_data: job for job in reversed(with_weights)}
         dropped = []
         for job in with_weights[self.keep_best or len(with_weights) :]:
@@ -126,13 +126,13 @@ def _score_on_test(config: Config, run: Run) -> UserError | None:
     return None
 
 
-def _show_winner(comparable: ComparableRuns) -> None:
-    winner, monitor = comparable.winner, comparable.monitor
+def _show_winner(table: ComparableRuns) -> None:
+    winner, monitor = table.winner, table.monitor
     test = ""
     if (score := winner.record.metrics.get("test", {}).get(monitor)) is not None:
         ends = winner.record.intervals["test"].get(monitor)
         test = f"; test {monitor} {score:.4f}" + (f" (95% interval {format_interval(ends)})" if ends else "")
-    elif len(comparable.groups) > 1:
+    elif len(table.groups) > 1:
         test = "; its validation score is optimistic, so confirm it on other rows with `bertune evaluate`"
     terminal.say("Winner", f"{winner.run.short_path}{test}")
     command = "python train.py" if Path(sys.argv[0]).name == "train.py" else "bertune train"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, get_args, get_type_hints
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override
 
-from bertune.config.compose import Composed, compose, explained, split_location
+from bertune.config.compose import Composed, as_user_errors, compose, split_location
 from bertune.config.quoting import quoted
 from bertune.config.schema import Config, parse_duration, validate
 from bertune.errors import UserError
@@ -59,7 +59,7 @@ class Search:
         location, overrides = split_location(arguments)
         if refused := [argument for argument in overrides if argument.startswith(("-", "sweep=", "hydra/launcher="))]:
             raise UserError(f"tune does not take {refused[0]}: it runs its own trials here, one after another.")
-        with explained():
+        with as_user_errors():
             parsed = OverridesParser.create().parse_overrides(list(map(quoted, overrides)))
         given = {override.key_or_group for override in parsed}
         fixed = [str(override.input_line) for override in parsed if not override.is_sweep_override()]

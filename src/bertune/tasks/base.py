@@ -56,21 +56,24 @@ class SequenceOutput(NamedTuple):
     outputs: np.ndarray  # [outputs, columns]
 
 
-def mean_over_windows(pieces: Sequence[SequenceOutput]) -> np.ndarray:
+def mean_over_windows(results: Sequence[SequenceOutput]) -> np.ndarray:
     """The mean output of a row's sequences, weighted by their numbers of tokens."""
-    if len(pieces) == 1:
-        return pieces[0].outputs[0]
-    return np.average([piece.outputs[0] for piece in pieces], 0, [len(piece.sequence.kept) for piece in pieces])
+    if len(results) == 1:
+        return results[0].outputs[0]
+    return np.average([result.outputs[0] for result in results], 0, [len(result.sequence.kept) for result in results])
 
 
 @dataclass(frozen=True)
 class Task[Label](ABC):
     """A new task sets `NAME` and `SCORER` and writes the six abstract methods. Everything else has a default.
 
+    Training calls `fit` and `labels_of` once for a table, and `encode` for each example of each batch. Validation and
+    prediction call `encode` too, and then `answer`. An answer is a dict with a row's `prediction` and its details.
+
     An instance holds what was learnt from the training rows, such as the classes. Its fields are saved with the model.
     """
 
-    labels: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # the names of the classes, and not the rows' labels
     training_data: TrainingData | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     NAME: ClassVar[str]
@@ -96,14 +99,14 @@ class Task[Label](ABC):
 
     @abstractmethod
     def head_spec(self) -> HeadSpec:
-        """The head, and so the loss, that the network needs."""
+        """Which head the network needs. The head owns the loss."""
 
     @abstractmethod
     def encode(self, example: Example[Label]) -> list[Encoded]:
         """The network's input sequences for an example, with targets if it has a label."""
 
     @abstractmethod
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
         """A row's prediction, from the head's outputs for all of its sequences."""
 
     @abstractmethod
@@ -171,10 +174,10 @@ class Task[Label](ABC):
 
     # Predicting, calibrating and explaining
 
-    def compact_output(self, piece: SequenceOutput) -> SequenceOutput:
+    def compact_output(self, result: SequenceOutput) -> SequenceOutput:
         """Drop what `answer` does not need, so that the outputs of a whole split fit in memory."""
-        sequence = piece.sequence._replace(ids=_EMPTY, segments=_EMPTY, targets=None)
-        return SequenceOutput(sequence, piece.outputs.copy())  # a view would keep the whole batch's memory in use
+        sequence = result.sequence._replace(ids=_EMPTY, segments=_EMPTY, targets=None)
+        return SequenceOutput(sequence, result.outputs.copy())  # a view would keep the whole batch's memory in use
 
     def logit_margin(self, answer: Record) -> float:
         """How far the logits would have to move for the prediction to change."""
@@ -192,7 +195,7 @@ class Task[Label](ABC):
         return record
 
     def explained_weights(self, answer: Record) -> np.ndarray | None:
-        """A weight for each of the head's outputs, whose weighted sum is what gets explained. None if nothing is."""
+        """Weights for the logits, whose weighted sum `--explain` attributes to words. None if the task has none."""
         return None
 
     # Texts and labels in records

@@ -58,18 +58,15 @@ class Choice(SingleLabelTask):
         """Labels may count the candidates from 0, from 1 or from A, or give their columns' names."""
         choices, table = rows.columns.choices or [], rows.table
         seen = class_names(rows.usable_labels, table.origin)
-        namings = [
-            options.labels or table.classes.get(rows.columns.label) or choices,
-            *([str(first + place) for place in range(len(choices))] for first in (0, 1)),
-            list(string.ascii_uppercase[: len(choices)]),
-        ]
-        fitting = [
-            names
-            for names in namings[: 1 if options.labels else None]
-            if len(names) == len(choices)
-            and (options.labels or set(map(label_key, seen)) <= set(map(label_key, names)))
-        ]
-        if not fitting or fitting[:2] == namings[1:3]:  # the latter: they could count from 0 as well as from 1
+        from_0, from_1 = ([str(first + place) for place in range(len(choices))] for first in (0, 1))
+        if options.labels:
+            namings = [options.labels]
+        else:
+            letters = list(string.ascii_uppercase[: len(choices)])
+            possible = [table.classes.get(rows.columns.label) or choices, from_0, from_1, letters]
+            namings = [names for names in possible if set(map(label_key, seen)) <= set(map(label_key, names))]
+        fitting = [names for names in namings if len(names) == len(choices)]
+        if not fitting or fitting[:2] == [from_0, from_1]:
             raise UserError(
                 f"{table.origin}: the labels {', '.join(seen[:10])} do not say which of the {len(choices)} candidates "
                 "is meant. Give each candidate's label, in order, with data.labels=[...]."
@@ -104,8 +101,8 @@ class Choice(SingleLabelTask):
             for name, candidate in zip(self.labels, example.tokens[-count:], strict=True)
         ]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
-        return self._answer(softmax(np.array([piece.outputs[0, 0] for piece in pieces])))
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
+        return self._answer(softmax(np.array([result.outputs[0, 0] for result in results])))
 
     def fields(self, text: Text) -> Record:
         return super().fields(text[: -len(self.labels)]) | {"choices": list(text[-len(self.labels) :])}

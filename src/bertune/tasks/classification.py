@@ -12,7 +12,7 @@ from bertune.core.head_spec import HeadSpec
 from bertune.core.records import Record
 from bertune.core.sequences import Encoded
 from bertune.data.encoding import Text, TextEncoder, Tokens
-from bertune.data.labels import class_names, class_notes, count_classes, namer
+from bertune.data.labels import class_names, class_notes, count_classes, label_matcher
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
 from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
@@ -25,7 +25,7 @@ class SingleLabelTask(Task[str]):
     """What classification and multiple choice share: an answer is a softmax over `labels`, and can be calibrated."""
 
     def labels_of(self, rows: Rows) -> list[str]:
-        return rows.convert_labels(namer(rows.usable_labels, self.labels))
+        return rows.convert_labels(label_matcher(rows.usable_labels, self.labels))
 
     @classmethod
     def count_labels(cls, rows: Rows) -> dict[str, int]:
@@ -101,15 +101,18 @@ class Classification(SingleLabelTask):
     def encode(self, example: Example[str]) -> list[Encoded]:
         return [example.as_sequence(lambda label: np.array(self.label_index[label]))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
-        if len(pieces) == 1:
-            return self._answer(pieces[0].outputs[0])
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
+        if len(results) == 1:
+            return self._answer(results[0].outputs[0])
         # Averaging logits, and not probabilities, lets one confident window outweigh several uncertain ones.
-        logits = mean_over_windows([SequenceOutput(sequence, safe_log(outputs)) for sequence, outputs in pieces])
+        logits = mean_over_windows([SequenceOutput(sequence, safe_log(outputs)) for sequence, outputs in results])
         return self._answer(softmax(logits))
 
     def explained_weights(self, answer: Record) -> np.ndarray:
         """The predicted class's logit, minus the mean of the other logits weighted by their probabilities."""
-        weights = -np.nan_to_num(self._probabilities(answer)).astype(float) - 1e-12
-        weights[self.label_index[answer["prediction"]]] = 0
-        return weights / -weights.sum() + (weights == 0)
+        predicted = self.label_index[answer["prediction"]]
+        others = np.nan_to_num(self._probabilities(answer)).astype(float) + 1e-12
+        others[predicted] = 0
+        weights = -others / others.sum()
+        weights[predicted] = 1
+        return weights

@@ -47,20 +47,20 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
 
     A task that is given by name is fitted to the training rows. One that is already fitted is used as it is.
     """
-    kind = TASK_TYPES[task] if isinstance(task, str) else type(task)
+    task_class = TASK_TYPES[task] if isinstance(task, str) else type(task)
     given = dict(tables or {})
-    if "test" not in kind.reader.SOURCE_SPLITS:  # then a test split that the user gives is not read either
+    if "test" not in task_class.reader.SOURCE_SPLITS:  # then a test split that the user gives is not read either
         data = replace(data, test=None)
         given.pop("test", None)
-    tables = load_tables(data, {*kind.reader.SOURCE_SPLITS, *given}, given)
-    train = kind.reader.read(tables.pop("train"), data, "required")
+    tables = load_tables(data, {*task_class.reader.SOURCE_SPLITS, *given}, given)
+    train = task_class.reader.read(tables.pop("train"), data, "required")
     if isinstance(task, str):
-        task = kind.fit(train, data)
+        task = task_class.fit(train, data)
 
     rows = {"train": train}
     for name, table in tables.items():
         options = like_training(data, train.columns, table)
-        rows[name] = kind.reader.read(table, options, _test_label(table, train) if name == "test" else "required")
+        rows[name] = task_class.reader.read(table, options, _test_label(table, train) if name == "test" else "required")
     if unlabelled := "test" in rows and _is_unlabelled(rows["test"], task):
         rows["test"] = replace(rows["test"], labels=None, not_labels={})
 
@@ -74,7 +74,7 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
             notes.append("The test split has no labels, so it gets predictions but no scores.")
         elif part.columns != train.columns:
             notes.append(part.column_note())
-    splits["train"], filter_notes = kind.reader.filter_training(splits["train"], train.table, data)
+    splits["train"], filter_notes = task_class.reader.filter_training(splits["train"], train.table, data)
     if "validation" not in splits:
         splits["train"], splits["validation"] = _hold_out(splits["train"], task, data.validation_size)
     splits = {name: _limit(splits[name], name, task, data, seed) for name in SPLITS if name in splits}

@@ -25,15 +25,15 @@ def chosen_count(tokens: int | np.ndarray) -> np.ndarray:
 
 
 def corrupt(
-    ids: np.ndarray, places: np.ndarray, count: int, encoder: TextEncoder, rng: np.random.Generator
+    ids: np.ndarray, positions: np.ndarray, count: int, encoder: TextEncoder, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mask or replace the tokens at `count` of the `places`. Returns the changed ids, and the places chosen."""
-    output_tokens = np.sort(rng.choice(places, min(count, len(places)), replace=False))
-    draws, ids = rng.random(len(output_tokens)), ids.copy()
-    ids[output_tokens[draws < MASKED]] = encoder.specials[mask_token(encoder)]
-    swapped = output_tokens[draws >= 1 - RANDOM]
+    """Mask or replace the tokens at `count` of the `positions`. Returns the changed ids, and the positions chosen."""
+    chosen = np.sort(rng.choice(positions, min(count, len(positions)), replace=False))
+    draws, ids = rng.random(len(chosen)), ids.copy()
+    ids[chosen[draws < MASKED]] = encoder.specials[mask_token(encoder)]
+    swapped = chosen[draws >= 1 - RANDOM]
     ids[swapped] = rng.choice(encoder.ordinary_ids, len(swapped))
-    return ids, output_tokens
+    return ids, chosen
 
 
 def sentence_pair(

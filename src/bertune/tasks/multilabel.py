@@ -15,7 +15,7 @@ from bertune.data.encoding import Text, TextEncoder, Tokens
 from bertune.data.files import Column, Need, Table
 from bertune.data.files.flags import FLAG_COLUMNS, find_flags, read_flags, unlabelled_rows, unused_column_notes
 from bertune.data.files.heuristics import LABEL_NAMES, name_rank
-from bertune.data.labels import class_names, class_notes, label_key, namer, tidy
+from bertune.data.labels import class_names, class_notes, label_key, label_matcher, tidy
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.errors import UserError
 from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
@@ -98,7 +98,7 @@ class Multilabel(Task[list[str]]):
         if rows.columns.label == FLAG_COLUMNS:
             return [list(compress(self.labels, row)) for row in read_flags(rows.table, self.labels, rows.usable)]
         cells = self._split_cells(rows)
-        name_of = namer(list(chain.from_iterable(cells)), self.labels)
+        name_of = label_matcher(list(chain.from_iterable(cells)), self.labels)
         return rows.convert(lambda labels: sorted({*map(name_of, labels)}, key=self.label_index.__getitem__), cells)
 
     def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
@@ -121,8 +121,8 @@ class Multilabel(Task[list[str]]):
     def encode(self, example: Example[list[str]]) -> list[Encoded]:
         return [example.as_sequence(lambda label: multi_hot(label, self.label_index))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
-        probabilities = mean_over_windows(pieces)
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
+        probabilities = mean_over_windows(results)
         prediction = [self.labels[place] for place in np.flatnonzero(probabilities > 0.5)]
         return {"prediction": prediction, "probabilities": Probabilities(self.label_index, probabilities)}
 

@@ -47,7 +47,7 @@ class PretrainingReader(Reader):
         _, classes = np.unique(list(map(label_key, rows.usable_labels)), return_inverse=True)
         held = hold_out(keys, classes, data.validation_size)
         held |= hold_out(keys, np.zeros_like(classes), data.validation_size)
-        left_out = np.isin(split.keys, split.keys[np.isin(split.places, rows.usable[held])])
+        left_out = np.isin(split.keys, split.keys[np.isin(split.positions, rows.usable[held])])
         note = f"Left out {left_out.sum():,} texts, which fine-tuning on these columns would hold out for validation."
         return split.select(~left_out), [note]
 
@@ -105,21 +105,21 @@ class Pretraining(Task[bool]):
         encoder = example.framing.encoder
         sequence = example.framing.frame([example.tokens[0].ids], example.start)
         if example.label is None:
-            return [
-                sequence._replace(output_tokens=np.flatnonzero(sequence.ids == encoder.specials[mask_token(encoder)]))
-            ]
+            is_mask = sequence.ids == encoder.specials[mask_token(encoder)]
+            return [sequence._replace(output_tokens=np.flatnonzero(is_mask))]
 
-        places, count, follows = sequence.places, int(chosen_count(len(sequence.kept))), True
+        positions, count, follows = sequence.text_positions, int(chosen_count(len(sequence.kept))), True
         rng = np.random.default_rng([*example.seed, zlib.crc32(sequence.ids.tobytes())])
         if self.next_sentence:
-            first, second, follows = sentence_pair(sequence.ids[places], self._other_text(example, rng), encoder, rng)
-            ids, segments, lead = encoder.templates[2].fill([first, second])
-            places = np.concatenate([places[: len(first)], lead + np.arange(len(second))])
+            first, second, follows = sentence_pair(
+                sequence.ids[positions], self._other_text(example, rng), encoder, rng
+            )
+            ids, segments, second_start = encoder.templates[2].fill([first, second])
+            positions = np.concatenate([positions[: len(first)], second_start + np.arange(len(second))])
             sequence = Encoded(ids, segments)
-        ids, output_tokens = corrupt(sequence.ids, places, count, encoder, rng)
-        targets = np.column_stack([sequence.ids[output_tokens], np.full(len(output_tokens), not follows)]).astype(
-            np.int64
-        )
+        ids, output_tokens = corrupt(sequence.ids, positions, count, encoder, rng)
+        not_next = np.full(len(output_tokens), not follows, np.int64)
+        targets = np.column_stack([sequence.ids[output_tokens], not_next])
         return [sequence._replace(ids=ids, output_tokens=output_tokens, targets=targets)]
 
     @staticmethod
@@ -130,9 +130,9 @@ class Pretraining(Task[bool]):
         others = (ids for ids in rows if not np.array_equal(ids, own))
         return max(others, key=lambda ids: min(len(ids), enough), default=own[:0])
 
-    def compact_output(self, piece: SequenceOutput) -> SequenceOutput:
+    def compact_output(self, result: SequenceOutput) -> SequenceOutput:
         """Keep only the `ROW_SUMS` when scoring, and otherwise each mask's likeliest ids and their probabilities."""
-        sequence, outputs = piece
+        sequence, outputs = result
         words = outputs[:, : -2 if self.next_sentence else None]
         if sequence.targets is None:
             best = np.argsort(-words, 1)[:, :CANDIDATES]
@@ -140,20 +140,19 @@ class Pretraining(Task[bool]):
         true, not_next = sequence.targets.T
         pair = outputs[:1, -2:].argmax(1) == not_next[:1] if self.next_sentence else np.empty(0)
         loss = -words[np.arange(len(true)), true].sum()
-        return SequenceOutput(
-            sequence, np.array([len(true), (words.argmax(1) == true).sum(), loss, len(pair), pair.sum()])
-        )
+        sums = [len(true), (words.argmax(1) == true).sum(), loss, len(pair), pair.sum()]
+        return SequenceOutput(sequence, np.array(sums))
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
-        if pieces[0].sequence.targets is not None:
-            return dict(zip(ROW_SUMS, np.sum([piece.outputs for piece in pieces], 0).tolist(), strict=True))
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
+        if results[0].sequence.targets is not None:
+            return dict(zip(ROW_SUMS, np.sum([result.outputs for result in results], 0).tolist(), strict=True))
         masks = [
             [
                 {"token": encoder.backend.decode([int(token)], False).strip(), "probability": float(probability)}
                 for token, probability in candidates
             ]
-            for piece in pieces
-            for candidates in piece.outputs
+            for result in results
+            for candidates in result.outputs
         ]
         fills = [str(candidates[0]["token"]).removeprefix("##") for candidates in masks]
         parts = zip(self._around_masks(text[0], encoder), [*fills, ""], strict=True)

@@ -81,24 +81,25 @@ class QuestionAnswering(Task[list[Record]]):
     def encode(self, example: Example[list[Record]]) -> list[Encoded]:
         question, context = example.tokens
         sequence = example.framing.frame([question.ids, context.ids], example.start)
-        sequence = sequence._replace(output_tokens=np.concatenate([[0], sequence.places]))
+        sequence = sequence._replace(output_tokens=np.concatenate([[0], sequence.text_positions]))
         if example.label is None:
             return [sequence]
         positions = np.zeros(2, int)  # of the answer's start and end; [CLS] unless this window holds all of it
-        for answer in example.label[:1]:
+        if example.label:
+            answer = example.label[0]  # the others count only in scoring
             first = context.spans[:, 1].searchsorted(answer["start"], "right")
             last = context.spans[:, 0].searchsorted(answer["start"] + len(answer["text"])) - 1
             if sequence.kept.start <= first <= last < sequence.kept.stop:
                 positions = 1 + np.array([first, last]) - example.start
-        return [sequence._replace(targets=(np.arange(sequence.outputs)[:, None] == positions).astype(np.float32))]
+        return [sequence._replace(targets=(np.arange(sequence.output_count)[:, None] == positions).astype(np.float32))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
         words = TokenWords(text[1], tokens[1].spans)
         if not len(words):
             return self.example_output()
-        logits, first, last, probability = max(map(_best_span, pieces))
+        logits, first, last, probability = max(map(_best_span, results))
         if self.may_abstain:  # there is no answer if the [CLS] of every window outscores the best span
-            lowest = min(pieces, key=lambda piece: piece.outputs[0].sum())
+            lowest = min(results, key=lambda result: result.outputs[0].sum())
             if lowest.outputs[0].sum() > logits:
                 return self.example_output() | {"score": float(softmax(lowest.outputs, 0)[0].prod())}
         start, end = words.extent(words.word_ids[first], words.word_ids[last])  # an answer takes whole words
@@ -115,11 +116,11 @@ class QuestionAnswering(Task[list[Record]]):
         return answer["score"]
 
 
-def _best_span(piece: SequenceOutput) -> tuple[float, int, int, float]:
+def _best_span(result: SequenceOutput) -> tuple[float, int, int, float]:
     """A window's best span: its summed logits, its first and last token in the context, and its probability."""
-    starts, ends = piece.outputs[1:].T
+    starts, ends = result.outputs[1:].T
     padded_ends = np.pad(ends, (0, MAX_ANSWER_TOKENS - 1), constant_values=-np.inf)
     sums = starts[:, None] + np.lib.stride_tricks.sliding_window_view(padded_ends, MAX_ANSWER_TOKENS)
     first, distance = divmod(int(sums.argmax()), MAX_ANSWER_TOKENS)
-    last, kept, probabilities = first + distance, piece.sequence.kept, softmax(piece.outputs, 0)[1:]
+    last, kept, probabilities = first + distance, result.sequence.kept, softmax(result.outputs, 0)[1:]
     return sums.max(), kept[first], kept[last], float(probabilities[first, 0] * probabilities[last, 1])

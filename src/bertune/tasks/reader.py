@@ -1,4 +1,4 @@
-"""ModelWarning a task's columns in a table, and reading its label cells."""
+"""Finding a task's columns in a table, and reading its label cells."""
 
 import pyarrow as pa
 

@@ -114,8 +114,8 @@ class Regression(Task[float]):
     def encode(self, example: Example[float]) -> list[Encoded]:
         return [example.as_sequence(lambda label: np.array(label - self.offset, np.float32))]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
-        return {"prediction": float(mean_over_windows(pieces)[0]) + self.offset}
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
+        return {"prediction": float(mean_over_windows(results)[0]) + self.offset}
 
     def example_output(self) -> Record:
         return {"prediction": 0.0}

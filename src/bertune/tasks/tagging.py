@@ -15,7 +15,7 @@ from bertune.data.files import Column, Columns, Need, Table, choose_columns
 from bertune.data.files.heuristics import name_rank
 from bertune.data.files.word_lists import holds_flat_lists, with_word_lists
 from bertune.data.framing import Windows
-from bertune.data.labels import count_classes, label_key, namer, spelling_notes
+from bertune.data.labels import count_classes, label_key, label_matcher, spelling_notes
 from bertune.data.rows import Rows, text_columns
 from bertune.data.words import TokenWords, Words
 from bertune.errors import UserError
@@ -85,7 +85,7 @@ class Tagging(Task[list[Record]]):
         return list(dict.fromkeys(name for tag in self.labels for name, _, _ in decode_tags([tag])))
 
     def labels_of(self, rows: Rows) -> list[list[Record]]:
-        name_of, found = namer([], self._types), Annotations(rows, self.numbered_tags or self.labels)
+        name_of, found = label_matcher([], self._types), Annotations(rows, self.numbered_tags or self.labels)
         return rows.convert(lambda row: [span | {"label": name_of(span["label"])} for span in row], found.entities)
 
     def label_notes(self, rows: Rows, declared: bool = False) -> list[str]:
@@ -101,7 +101,7 @@ class Tagging(Task[list[Record]]):
     def encode(self, example: Example[list[Record]]) -> list[Encoded]:
         (tokens,) = example.tokens
         sequence = example.framing.frame([tokens.ids], example.start)
-        sequence = sequence._replace(output_tokens=sequence.places)
+        sequence = sequence._replace(output_tokens=sequence.text_positions)
         if example.label is None:
             return [sequence]
         targets = np.zeros(len(sequence.kept), np.int64)
@@ -113,10 +113,13 @@ class Tagging(Task[list[Record]]):
                 targets[max(first, 0) : max(min(first + 1, end), 0)] -= 1  # the B- tag comes just before the I- tag
         return [sequence._replace(targets=targets)]
 
-    def answer(self, text: Text, tokens: list[Tokens], pieces: list[SequenceOutput], encoder: TextEncoder) -> Record:
+    def answer(self, text: Text, tokens: list[Tokens], results: list[SequenceOutput], encoder: TextEncoder) -> Record:
         spans = tokens[0].spans
         probabilities = np.zeros((len(spans), len(self.labels)))
-        for sequence, outputs in pieces:  # where windows overlap, each weighs more the further a token is from its edge
+        for (
+            sequence,
+            outputs,
+        ) in results:  # where windows overlap, each weighs more the further a token is from its edge
             depth = np.arange(1, len(outputs) + 1)
             probabilities[sequence.kept] += outputs * np.minimum(depth, depth[::-1])[:, None]
         probabilities /= probabilities.sum(1, keepdims=True)

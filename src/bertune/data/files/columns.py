@@ -71,7 +71,10 @@ class Column:
         return self.profile.filled < min(len(self.cells), SAMPLE_RUNS * RUN_ROWS) / 2
 
     def text_rank(self) -> tuple[int, int] | None:
-        """How good a text column this is; None if it cannot be one."""
+        """How likely it holds the texts, as (tier, rank of its name); None if it cannot.
+
+        Tier 2 is sentences or a text's name, 1 is phrases, 0 is single words, and below 0 it looks like labels.
+        """
         if self.cells.type not in (pa.string(), pa.large_string()) or is_id_name(self.name):
             return None
         named, cells = name_rank(self.name, TEXT_NAMES), self.profile
@@ -88,7 +91,7 @@ class Column:
         return -1, 0
 
     def label_rank(self) -> tuple[int, int] | None:
-        """How good a label column this is; None if it cannot be one."""
+        """How likely it holds the labels, as (rank of its name, how well its cells fit); None if it cannot."""
         if is_id_name(self.name):
             return None
         named, cells = name_rank(self.name, LABEL_NAMES), self.profile

@@ -41,14 +41,15 @@ def looks_like_conll(head: Sequence[str]) -> bool:
 
 def read_conll(file: TextFile, head: Sequence[str]) -> Table:
     numbers = []
-    numbered = all(len(fields) > 2 and fields[0].isdecimal() for fields in _word_lines(head))  # the word is second
+    numbered = all(len(fields) > 2 and fields[0].isdecimal() for fields in _word_lines(head))
+    word_column = 1 if numbered else 0
 
     def sentences() -> Iterator[dict[str, list[str] | None]]:
         lines = enumerate(map(_fields, file.lines(MAX_ROW)), 1)
         for filled, group in groupby(lines, lambda line: bool(line[1]) and not _is_comment(line[1])):
             if not filled:
                 continue
-            words = [(number, fields[numbered:] or fields) for number, fields in group]
+            words = [(number, fields[word_column:] or fields) for number, fields in group]
             tagged = any(len(fields) > 1 for _, fields in words)
             for number, fields in words:
                 if tagged and (len(fields) < 2 or not TAG.fullmatch(fields[-1])):

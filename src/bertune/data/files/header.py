@@ -1,4 +1,4 @@
-"""ModelWarning the header among a table's first rows."""
+"""Finding the header among a table's first rows."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

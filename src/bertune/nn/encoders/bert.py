@@ -47,14 +47,16 @@ class BertLayer:
         projection to the weighted sum of the states.
         """
         cls = gather(hidden, batch.cu_seqlens[:-1])
-        index, real = batch.grid()
+        index, is_token = batch.padded_view()
         states = gather(_cast_for_autocast(hidden), index)  # [B, L, hidden]
         w_key, b_key, w_value, b_value = (
             part.unflatten(0, (self.heads, -1)) for part in (*weight_and_bias(self.key), *weight_and_bias(self.value))
         )
         q = self.query(cls).unflatten(1, (self.heads, -1))  # [B, heads, D]
         scores = (torch.einsum("bhd,hdc->bhc", q, w_key) @ states.mT).float() + (q * b_key).sum(-1, keepdim=True)
-        weights = (scores * q.shape[-1] ** -0.5).masked_fill(~real[:, None], -torch.inf).softmax(-1)  # [B, heads, L]
+        weights = (
+            (scores * q.shape[-1] ** -0.5).masked_fill(~is_token[:, None], -torch.inf).softmax(-1)
+        )  # [B, heads, L]
         weights = dropout(weights, dropout_rate(self.attention_dropout))
         context = torch.einsum("bhc,hdc->bhd", weights @ states, w_value) + weights.sum(-1, keepdim=True) * b_value
         return self._after_attention(cls, context.flatten(1))

@@ -1,4 +1,4 @@
-"""A layer's linear maps as weights, for the code that cannot simply call them."""
+"""Reading a linear layer's weights, and prepacking them for inference on a CPU."""
 
 import torch
 from torch import Tensor, nn

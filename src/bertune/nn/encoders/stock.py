@@ -44,11 +44,14 @@ def run_padded(
     forward: Callable[[dict[str, Tensor]], Tensor], model: PreTrainedModel, batch: Batch, per_token: bool = False
 ) -> Tensor:
     """Run `forward` on padded groups of similar length. Gives [B, ...] in batch order, or `per_token` [T, ...]."""
-    config, (index, real) = model.config, batch.grid()
+    config, (index, is_token) = model.config, batch.padded_view()
     avoid_padding = config.model_type in READS_PADDING and not model.training
-    inputs = {"input_ids": batch.ids[index].masked_fill(~real, config.pad_token_id), "attention_mask": real.long()}
+    inputs = {
+        "input_ids": batch.ids[index].masked_fill(~is_token, config.pad_token_id),
+        "attention_mask": is_token.long(),
+    }
     if takes_segments(config):
-        inputs["token_type_ids"] = batch.segments[index] * real
+        inputs["token_type_ids"] = batch.segments[index] * is_token
 
     # On a GPU a single pass is the fastest, and selecting rows would make the host wait.
     if not index.is_cpu and not avoid_padding:

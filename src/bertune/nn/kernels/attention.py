@@ -47,16 +47,16 @@ def flash(batch: Batch) -> Attention:
 
 def padded(batch: Batch) -> Attention:
     """torch's own attention on a padded view, which runs on any device and in any precision."""
-    index, real = batch.grid()
+    index, is_token = batch.padded_view()
     token_cells = batch.sequence_of_token() * index.shape[1] + batch.positions
 
     def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
         q, k, v = (gather(x, index).transpose(1, 2) for x in (q, k, v))  # [B, heads, L, D]
         if dropout and q.device.type in NO_FUSED_ATTENTION_DROPOUT:
-            scores = (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(~real[:, None, None], -torch.inf)
+            scores = (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(~is_token[:, None, None], -torch.inf)
             out = F.dropout(scores.softmax(-1), dropout) @ v
         else:
-            out = F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout)
+            out = F.scaled_dot_product_attention(q, k, v, is_token[:, None, None], dropout)
         return gather(out.transpose(1, 2).flatten(0, 1), token_cells)
 
     return attend

@@ -54,16 +54,16 @@ def _macro_auroc(_: np.ndarray, true: np.ndarray, of_true: np.ndarray, probabili
     positives = {index: np.sort(of_true[true == index]) for index in np.flatnonzero(np.bincount(true))}
     if len(positives) == 1:
         return math.nan
-    losses = np.zeros(len(positives))  # pairs of a positive row and any row, in which the positive scores lower
+    outscored = np.zeros(len(positives))  # pairs of a positive row and any row, in which the positive scores lower
     for block in probabilities:
         if not block.size:  # the records were stored with only their likeliest classes
             return math.nan
         for place, (index, ranked) in enumerate(positives.items()):
             scores = np.sort(block[:, index])  # sorted keys are found faster
-            losses[place] += (ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")).sum() / 2
+            outscored[place] += (ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")).sum() / 2
     sizes = np.array([len(ranked) for ranked in positives.values()], float)
-    # `losses` includes pairs of two positives. As ties count half, those add up to sizes**2 / 2.
-    return 1 - ((losses - sizes**2 / 2) / (sizes * (len(true) - sizes))).mean()
+    # `outscored` includes pairs of two positives. As ties count half, those add up to sizes**2 / 2.
+    return 1 - ((outscored - sizes**2 / 2) / (sizes * (len(true) - sizes))).mean()
 
 
 def _from_counts(metric: Callable[[ClassCounts], float]) -> Callable[..., float]:

@@ -36,18 +36,17 @@ def diagnose(
         return []
     if outcomes.labels_vary and not outcomes.predictions_vary:
         remark = ONE_CLASS if "confusion" in task.scorer.VIEWS else "gives one answer"
-        findings = [
-            ModelWarning(remark, f"The model answers {task.show(outcomes.first_prediction)!r} for every {noun}.")
-        ]
+        answer = task.show(outcomes.first_prediction)
+        warnings = [ModelWarning(remark, f"The model answers {answer!r} for every {noun}.")]
     else:
-        findings = _missed_classes(task, outcomes, noun)
+        warnings = _missed_classes(task, outcomes, noun)
         if comparison := task.scorer.at_chance(scores, outcomes):
             message = f"The model is no better than chance on these {noun}s: {comparison}."
-            findings.append(ModelWarning("is no better than chance", message))
-    if findings:
-        parts = (findings[-1].message, _imbalance(outcomes, class_rows), advice)
-        findings[-1] = findings[-1]._replace(message=" ".join(filter(None, parts)))
-    return findings
+            warnings.append(ModelWarning("is no better than chance", message))
+    if warnings:
+        parts = (warnings[-1].message, _imbalance(outcomes, class_rows), advice)
+        warnings[-1] = warnings[-1]._replace(message=" ".join(filter(None, parts)))
+    return warnings
 
 
 def _missed_classes(task: Task, outcomes: Outcomes, noun: str) -> list[ModelWarning]:

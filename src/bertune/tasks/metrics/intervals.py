@@ -11,7 +11,7 @@ from bertune.tasks.metrics.scorer import Z_95, Metric, MetricInputs, Outcomes, S
 RESAMPLES = 500
 LARGEST_DRAW = 100_000  # rows
 FEWEST_ROWS = 10  # on fewer, a bootstrap alone cannot be trusted
-UNSEEN_ROWS = Z_95**2  # as in Wilson's interval
+UNSEEN_ROWS = Z_95**2  # about 4 pseudo-observations, as in Wilson's interval
 
 
 def resample(task: Task, inputs: MetricInputs, names: Collection[str]) -> dict[str, list[float]]:

@@ -19,7 +19,7 @@ def _macro_f1(right: IndexSets, predicted: IndexSets, true: IndexSets, _: np.nda
     return f1(right.counts(), predicted.counts(), true.counts()).mean()
 
 
-def _exactly_right(right: IndexSets, predicted: IndexSets, true: IndexSets, _: np.ndarray) -> float:
+def _subset_accuracy(right: IndexSets, predicted: IndexSets, true: IndexSets, _: np.ndarray) -> float:
     return ((right.sizes == predicted.sizes) & (right.sizes == true.sizes)).mean()
 
 
@@ -27,7 +27,7 @@ class MultilabelScorer(Scorer):
     METRICS: ClassVar = {
         "micro_f1": Metric("micro f1", _micro_f1),
         "macro_f1": Metric("macro f1", _macro_f1, macro=True),
-        "accuracy": Metric("exactly right", _exactly_right),
+        "accuracy": Metric("exactly right", _subset_accuracy),
         "loss": Metric("loss", lambda right, predicted, true, losses: losses.mean(), sign=-1),
     }
     HEADLINES = ("micro_f1", "macro_f1")

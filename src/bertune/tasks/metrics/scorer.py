@@ -69,7 +69,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def grade(self, record: Record) -> float:
-        """One row's score."""
+        """One row's score, such as 1 for right and 0 for wrong. The report averages it by length and confidence."""
 
     @abstractmethod
     def error_severity(self, record: Record) -> float:
