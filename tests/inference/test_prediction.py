@@ -23,7 +23,7 @@ from sklearn.metrics import log_loss
 
 import bertune
 from bertune.inference import engine, predictor
-from bertune.tasks.calibration import fit_temperature
+from bertune.tasks.probabilities import fit_temperature
 from inference.test_saved_model import stock_probabilities
 from toys import json_lines, rounded, toy_rows, write_csv, write_json_lines
 

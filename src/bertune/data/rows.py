@@ -33,6 +33,11 @@ def objects(values: Iterable[object]) -> np.ndarray:
     return np.fromiter(values, dtype=object)
 
 
+def text_key(cleaned: Iterable[str]) -> int:
+    """A hash of a row's cleaned texts that ignores case. Runs store these, so the rule must not change."""
+    return xxhash.xxh3_64_intdigest("\n".join(cleaned).casefold().encode(errors="replace"))
+
+
 def _sharing_strings(values: Iterable[object]) -> Iterator[object]:
     """Equal strings become one object, so that a million rows of a few classes hold only a few strings."""
     shared = lru_cache(MAX_CLASSES)(str)
@@ -106,7 +111,7 @@ class Rows:
         keys, has_text = np.empty(len(texts), np.uint64), np.empty(len(texts), bool)
         for row, text in enumerate(iter_texts(texts)):
             parts = [clean(part) for part in text]
-            keys[row] = xxhash.xxh3_64_intdigest("\n".join(parts[identity]).casefold().encode())
+            keys[row] = text_key(parts[identity])
             has_text[row] = all(parts)
         if columns.label is None:
             return cls(table, columns, texts, None, keys, has_text)

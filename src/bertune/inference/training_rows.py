@@ -9,20 +9,15 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
-import xxhash
 
 from bertune.core.storage import replacing
 from bertune.data.cleaning import clean
 from bertune.data.encoding import Text
+from bertune.data.rows import text_key
 from bertune.errors import UserError, first_line
 from bertune.runs import Run
 
 FILE = "training_rows.npz"
-
-
-def _hash(text: Text) -> int:
-    """Equal for texts that differ only in case and spacing. Runs store these, so the rule must not change."""
-    return xxhash.xxh3_64_intdigest("\n".join(map(clean, text)).casefold().encode(errors="replace"))
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,8 @@ class TrainingRows:
 
     @classmethod
     def of(cls, texts: Iterable[Text], class_rows: Iterable[int]) -> "TrainingRows":
-        return cls(np.sort(np.fromiter(map(_hash, texts), np.uint64)), np.fromiter(class_rows, int))
+        keys = (text_key(map(clean, text)) for text in texts)
+        return cls(np.sort(np.fromiter(keys, np.uint64)), np.fromiter(class_rows, int))
 
     def write(self, run: Run) -> None:
         with replacing(run.path / FILE) as draft, draft.open("wb") as file:
@@ -50,6 +46,6 @@ class TrainingRows:
             raise UserError(f"{file} is damaged: {first_line(error)}. Delete it to evaluate without it.") from error
 
     def __contains__(self, text: Text) -> bool:
-        key = np.uint64(_hash(text))
+        key = np.uint64(text_key(map(clean, text)))
         index = self.hashes.searchsorted(key)
         return bool(index < len(self.hashes) and self.hashes[index] == key)

@@ -22,7 +22,7 @@ from bertune.core import terminal
 from bertune.core.hub import gated_advice, is_gated
 from bertune.errors import UserError, first_line
 from bertune.nn.encoders.base import max_positions
-from bertune.nn.tokenizer import check_usable, fit_embeddings, loses_case
+from bertune.nn.vocabulary import check_usable, fit_embeddings, loses_case
 
 
 class Pretrained(NamedTuple):

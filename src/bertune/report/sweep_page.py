@@ -6,7 +6,6 @@ from collections import defaultdict
 import numpy as np
 
 from bertune.report.charts import Axis, Chart, Series
-from bertune.report.curves import read_curves
 from bertune.report.leaderboard import describe, remark
 from bertune.runs.ranking import ComparableRuns, Ranking
 
@@ -32,7 +31,7 @@ def _charts(table: ComparableRuns) -> list[Chart]:
         name, colour = describe(group.settings), place if place < COLOURED else None
         for job in group.jobs:
             record = job.record
-            steps, values = read_curves(job.run).get("train/loss", ([], []))
+            steps, values = job.run.curves().get("train/loss", ([], []))
             # Jobs differ in their number of steps, so the x axis is time.
             seconds = np.array(steps) * record.train_seconds / record.train_steps
             losses.append(Series(seconds, values, name, "line", colour, most_points=25))

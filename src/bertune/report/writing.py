@@ -1,16 +1,26 @@
 """Writing `report.html` without replacing a page that the user has edited."""
 
+import base64
+import functools
+import hashlib
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
+import jinja2
+
 from bertune.core.overwriting import adopt, claim, may_replace, writing
+from bertune.core.terminal import duration
 from bertune.errors import UserError
-from bertune.report.page import render
 from bertune.report.run_page import run_page
 from bertune.report.sweep_page import sweep_page
 from bertune.runs import Run
 from bertune.runs.jobs import find_jobs
 from bertune.runs.privacy import FOOTER, page_omits_texts, run_omits_texts
 from bertune.runs.ranking import rank
+from bertune.tasks.metrics.intervals import format_interval
+
+TEMPLATES = Path(__file__).parent / "templates"
 
 
 def write_report(folder: Path, texts: bool = True, restore_texts: bool = False) -> Path:
@@ -21,10 +31,10 @@ def write_report(folder: Path, texts: bool = True, restore_texts: bool = False) 
     """
     if (run := Run(folder)).exists:
         texts = restore_texts or (texts and not run_omits_texts(folder, run.read_record()))
-        page = render("run.html", run_page(run), folder, texts)
+        page = _render("run.html", run_page(run), folder, texts)
     elif jobs := find_jobs(folder):
         texts = restore_texts or (texts and not page_omits_texts(folder))
-        page = render("sweep.html", sweep_page(rank(jobs)), folder, texts)
+        page = _render("sweep.html", sweep_page(rank(jobs)), folder, texts)
         if not texts:  # the page links to its jobs' reports, so those must leave the texts out too
             for path in _runs_showing_texts(folder):
                 write_report(path, texts=False)
@@ -58,3 +68,26 @@ def _report_file(folder: Path) -> Path:
     Run(folder).keep_records()
     adopt(file := folder / "report.html", is_ours)
     return file
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    """Every value is escaped, and the page may run no script but its own."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    script = environment.get_template("sort.js").render().encode()
+    environment.globals["script_hash"] = base64.b64encode(hashlib.sha256(script).digest()).decode()
+    environment.filters |= {
+        "duration": duration,
+        "shell": shlex.join,
+        "count": "{:,}".format,
+        "score": "{:.4f}".format,
+        "share": "{:.1%}".format,
+        "interval": format_interval,
+    }
+    return environment
+
+
+def _render(template: str, content: Mapping[str, object], folder: Path, texts: bool) -> str:
+    return _environment().get_template(template).render(content, name=folder.resolve().name, texts=texts)

@@ -1,6 +1,8 @@
 """A run's folder: where its files are, reading and writing `result.json`, and the lock that guards it."""
 
+import csv
 import json
+import math
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -175,6 +177,18 @@ class Run:
                 return [json.loads(line) for line in lines]
         except ValueError as error:
             raise UserError(f"{file} is damaged: {first_line(error)}") from error
+
+    def curves(self) -> dict[str, tuple[list[int], list[float]]]:
+        """The steps and values of each logged metric. Where a resumed run repeats a step, the later value counts."""
+        curves: dict[str, dict[int, float]] = {}
+        for file in sorted(self.path.glob("logs/version_*/metrics.csv"), key=lambda path: (len(str(path)), path)):
+            with file.open(encoding="utf-8", newline="") as lines:
+                for row in csv.DictReader(lines):
+                    for name, value in row.items():
+                        if name.startswith(("train/", "validation/")) and value and row["step"]:
+                            curves.setdefault(name, {})[int(row["step"])] = float(value)
+        finite = {name: sorted(step for step in curve if math.isfinite(curve[step])) for name, curve in curves.items()}
+        return {name: (steps, [curves[name][step] for step in steps]) for name, steps in finite.items()}
 
     def note_if_unfinished(self) -> None:
         """Warn whoever loads this run's model if its training has not finished."""

@@ -16,9 +16,16 @@ from bertune.data.labels import class_names, class_notes, count_classes, label_m
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import UserError
 from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
-from bertune.tasks.calibration import MAX_LOGITS, fit_temperature
 from bertune.tasks.metrics.classification import ClassificationScorer
-from bertune.tasks.probabilities import Probabilities, as_array, as_plain, safe_log, softmax
+from bertune.tasks.probabilities import (
+    MAX_LOGITS,
+    Probabilities,
+    as_array,
+    as_plain,
+    fit_temperature,
+    safe_log,
+    softmax,
+)
 
 
 class SingleLabelTask(Task[str]):

@@ -1,4 +1,4 @@
-"""A row's probability for each class, in a form that stays small with thousands of classes."""
+"""Class probabilities: a form that stays small with thousands of classes, and temperature scaling."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -8,6 +8,13 @@ from bertune.core.records import Record
 
 MANY_CLASSES = 200  # with more than these, a run stores only part of each row's probabilities
 STORED_CLASSES = 10
+
+# For fitting a temperature:
+MIN_ROWS = 100
+MIN_MISTAKES = 5  # without mistakes, the best temperature would be 0
+LOWEST, HIGHEST = 0.25, 8.0
+MAX_LOGITS = 20_000_000  # a larger split is sampled
+BLOCK_LOGITS = 1_000_000  # how many are processed at once
 
 
 class Probabilities(Mapping[str, float]):
@@ -73,3 +80,18 @@ def as_stored(record: Record) -> Record:
     for given in (record["prediction"], record.get("label", [])):
         kept.update([given] if isinstance(given, str) else given)
     return record | {"probabilities": {name: probabilities[name] for name in sorted(kept, key=probabilities.index.get)}}
+
+
+def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> float:
+    """The divisor of the logits with the lowest cross-entropy (Guo et al. 2017); 1 with too few rows or mistakes."""
+    if len(targets) < MIN_ROWS or (logits.argmax(1) != targets).sum() < MIN_MISTAKES:
+        return 1.0
+    # The loss is convex in 1 / temperature, and its slope is the expected logit minus the true one: bisect on that.
+    low, high = 1 / HIGHEST, 1 / LOWEST
+    true = logits[np.arange(len(targets)), targets].sum(dtype=float)
+    blocks = np.array_split(logits, 1 + logits.size // BLOCK_LOGITS)
+    for _ in range(20):
+        middle = (low + high) / 2
+        expected = sum((softmax(block * middle) * block).sum(dtype=float) for block in blocks)
+        low, high = (low, middle) if expected > true else (middle, high)
+    return round(1 / middle, 4)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from bertune.config.schema import FileOptions
 from bertune.data.files.decoding import TextFile
 from bertune.data.files.dialect import NO_DELIMITER, Dialect, QuoteGuess, learn_dialect, records
-from bertune.data.files.formulas import needs_guard, unguard
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, is_prediction_header, profiles, usual_width
 from bertune.data.files.heuristics import is_sentence, is_usual_name
 from bertune.data.files.table import HEAD_ROWS, MAX_COLUMNS, MAX_ROW, Row, Table, setting, take_head
+from bertune.data.files.writers import needs_guard, unguard
 from bertune.errors import UserError, counted
 
 DELIMITERS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
@@ -88,14 +88,12 @@ def _quote_notes(origin: str, guesses: Sequence[QuoteGuess]) -> list[str]:
 
 
 def _find_dialect(origin: str, head: Sequence[str], suffix: str, options: FileOptions) -> Dialect:
-    if options.delimiter is None:
-        delimiter = "," if _is_predictions(origin, head) else _find_delimiter(origin, head[:HEAD_ROWS], suffix)
-    else:
-        delimiter = SPELLINGS.get(str(options.delimiter).lower(), str(options.delimiter))
-        if len(delimiter) != 1 or delimiter in '"\r\n':
-            raise UserError(f"{delimiter!r} is not a delimiter. Give one character, or tab, or none.")
-    if delimiter == "," and _is_predictions(origin, head):
+    given = None if options.delimiter is None else SPELLINGS.get(options.delimiter.lower(), options.delimiter)
+    if given is not None and (len(given) != 1 or given in '"\r\n'):
+        raise UserError(f"{given!r} is not a delimiter. Give one character, or tab, or none.")
+    if given in (None, ",") and _is_predictions(origin, head):
         return _PREDICT_DIALECT
+    delimiter = given or _find_delimiter(origin, head[:HEAD_ROWS], suffix)
     if delimiter == NO_DELIMITER and suffix not in BY_SUFFIX:
         return Dialect(delimiter, quotes=False)
     return learn_dialect(origin, head, delimiter)

@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays of objects, as a table."""
+"""JSON Lines, JSON arrays of objects and SQuAD's nested JSON, as a table."""
 
 import json
 import math
@@ -17,10 +17,9 @@ from bertune.data.files.decoding import TextFile
 from bertune.data.files.header import unique_names
 from bertune.data.files.heuristics import fold
 from bertune.data.files.json_objects import json_objects
-from bertune.data.files.squad import is_squad, questions
 from bertune.data.files.store import iter_batches, store_batches, store_rows
 from bertune.data.files.table import BlankRows, Table, check_width
-from bertune.errors import counted
+from bertune.errors import UserError, counted
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -77,8 +76,8 @@ def read_json(file: TextFile) -> Table:
 
 def _records(file: TextFile) -> Iterator[tuple[int | None, Record]]:
     for line, record in json_objects(file):
-        if is_squad(record):
-            yield from ((None, row) for row in questions(file.origin, record))
+        if _is_squad(record):
+            yield from ((None, row) for row in _squad_questions(file.origin, record))
         else:
             yield line, record
 
@@ -109,3 +108,26 @@ def _typed(origin: str, column: pa.ChunkedArray, kinds: set[type]) -> pa.Chunked
 def _parsed(column: pa.ChunkedArray, schema: pa.Schema | None = None) -> Iterator[pa.RecordBatch]:
     for batch in iter_batches(pa.table({"cells": column})):
         yield pa.record_batch({"cells": [cell and json.loads(cell) for cell in batch[0].to_pylist()]}, schema)
+
+
+def _is_squad(record: Record) -> bool:
+    articles = record.get("data")
+    return isinstance(articles, list) and any(isinstance(item, dict) and "paragraphs" in item for item in articles[:1])
+
+
+def _squad_questions(origin: str, record: Record) -> Iterator[Record]:
+    """One row per question, with the columns that SQuAD has on the Hub."""
+    number = 0
+    try:
+        for article in record["data"]:
+            for paragraph in article["paragraphs"]:
+                for entry in paragraph["qas"]:
+                    row = {"id": entry.get("id"), "question": entry["question"], "context": paragraph["context"]}
+                    if "answers" in entry:
+                        keys = ("text", "answer_start")
+                        row["answers"] = {key: [answer[key] for answer in entry["answers"]] for key in keys}
+                    number += 1
+                    yield row
+    except (KeyError, TypeError, AttributeError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UserError(f"{origin}, question {number + 1} is not in SQuAD's layout: {problem}.") from error

@@ -28,9 +28,9 @@ def release_pages() -> None:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def iter_batches(cells: pa.Table, rows: int = 1000) -> Iterator[pa.RecordBatch]:
-    """Like `cells.to_batches(rows)`, but resident memory does not grow with the number of rows read."""
-    for batch in cells.to_batches(max_chunksize=rows):
+def iter_batches(cells: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Like `cells.to_batches()`, but resident memory does not grow with the number of rows read."""
+    for batch in cells.to_batches(max_chunksize=1000):
         yield batch
         release_pages()
 

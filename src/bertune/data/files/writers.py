@@ -12,13 +12,24 @@ import pyarrow as pa
 
 from bertune.core.records import Record
 from bertune.data.files.column_types import cell_text
-from bertune.data.files.formulas import needs_guard
 from bertune.data.files.workbook_writer import write_workbook
 from bertune.errors import UserError, counted, first_line
 
 SUFFIXES = (".jsonl", ".csv", ".xlsx", ".parquet")
 # Escaped because readers take them for line breaks, terminals for control codes, or UTF-8 cannot encode them.
 _ESCAPED = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+# In CSV, a leading apostrophe keeps a spreadsheet from running a text as a formula.
+# A text that already looks guarded is guarded again, so that removing one apostrophe always restores it.
+_FORMULA = re.compile(r"'*+(?![+-]?[\d.,]+(e[+-]?\d+|%)?\Z)\s*[=+\-@]", re.IGNORECASE)
+
+
+def needs_guard(text: str) -> bool:
+    """Whether the text starts as a formula does, ignoring leading apostrophes. A signed number does not count."""
+    return _FORMULA.match(text) is not None
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and needs_guard(cell) else cell
 
 
 def write_json_lines(records: Iterable[Record], file: TextIO | None = None) -> list[str]:
