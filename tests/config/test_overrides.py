@@ -15,7 +15,9 @@ from omegaconf import OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
 import bertune
+from bertune.config.compose import compose
 from bertune.config.quoting import quoted, split_overrides
+from bertune.errors import UserError
 from bertune.runs import Run
 from toys import toy_rows, write_csv
 
@@ -88,3 +90,8 @@ def test_train_works_inside_a_hydra_app_and_leaves_it_as_it_was(train, monkeypat
         assert (OmegaConf.create({"at": "${now:x}"}).at, str(getbase())) == ("their time", "1.2")
         config = hydra.compose("config", return_hydra_config=True)
     assert (config.colour, config.hydra.job.name) == ("red", "theirs")
+
+
+def test_options_for_a_built_in_head_are_refused():
+    with pytest.raises(UserError, match="A built-in head takes none"):
+        compose(["+head.options.hidden=4"])[0].config()

@@ -116,6 +116,7 @@ def test_a_footer_must_sum_up_its_column(column):
         ("classification", ["a", "b"] * 9 + ["c", ""], "only one row has the label 'c'"),
         ("classification", [0, 1, "NA"] * 3, "'NA' is read as a class (3 rows)"),
         ("multilabel", ["a|b", "a", "b"] + [""] * 9, "9 of 12 label cells are blank"),
+        ("multilabel", ["a|b", "", "a", "b", "a"] * 2, "2 of 10 label cells are blank (rows 3, 8)"),
         ("multilabel", ["perl regex", "java regex", "java swing"] * 3, "no row has more than one label"),
         ("regression", [1, 2, 3, 4] * 9 + [-999], "except for -999 (row 38)"),
     ],

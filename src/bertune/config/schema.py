@@ -98,6 +98,8 @@ class HeadConfig(_Section):
     def __post_init__(self) -> None:
         if self._target_ and self.name == "bce":
             raise UserError("head=bce and head._target_ both choose the head: give only one.")
+        if self.options and not self._target_:
+            raise UserError("The head's options are for a head class of your own. A built-in head takes none.")
 
 
 @dataclass

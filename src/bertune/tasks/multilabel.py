@@ -26,9 +26,9 @@ from bertune.tasks.reader import ColumnRank, Reader
 
 
 def _blank_notes(rows: Rows) -> list[str]:
-    """A few blank cells are normal. Many, or several at the end, may be rows that nobody has labelled yet."""
+    """A blank cell may also be a row that nobody has labelled yet, which would teach the model to miss labels."""
     blank = np.array([cell == "" for cell in rows.usable_labels])
-    if blank.mean() <= 1 / 4 and not blank[-8:].all():
+    if not blank.any():
         return []
     return [
         f"{rows.table.origin}: {blank.sum():,} of {len(blank):,} label cells are blank "
