@@ -86,7 +86,7 @@ def test_spreadsheet_errors_and_totals_are_left_out(column, task):
     assert labels == load(column(clean, name="clean.csv"), task)[0]
     assert [note.partition(": ")[2] for note in notes] == [
         "left out 4 with a spreadsheet error, such as #N/A, for a label (rows 17, 18, 19, 20).",
-        "left out 2 with the table's totals (rows 21, 22).",
+        "left out 2 with a total or an average of the other rows for a label (rows 21, 22).",
     ]
 
 
@@ -118,6 +118,8 @@ def test_a_footer_must_sum_up_its_column(column):
         ("multilabel", ["a|b", "a", "b"] + [""] * 9, "9 of 12 label cells are blank"),
         ("multilabel", ["a|b", "", "a", "b", "a"] * 2, "2 of 10 label cells are blank (rows 3, 8)"),
         ("multilabel", ["perl regex", "java regex", "java swing"] * 3, "no row has more than one label"),
+        ("multilabel", ["a|b", "None", "b"] * 3, "'None' is read as a label (3 rows)"),
+        ("multilabel", ["Arts, culture", "Sport", "News"] * 2, "split at ',' in 2 cells (rows 2, 5)"),
         ("regression", [1, 2, 3, 4] * 9 + [-999], "except for -999 (row 38)"),
     ],
 )
@@ -168,7 +170,37 @@ def test_columns_of_flags_are_taken_or_named(tmp_path, yes, no):
     labels, task, notes = load(write_csv(tmp_path / "wide.csv", rows, header), "multilabel")
     assert task.labels == ["rude", "spam"]
     assert labels == [["spam"], ["rude"], [], ["rude", "spam"], [], ["rude"]] * 2
-    assert all(word in note for word, note in zip(["totals", "'seen'", "'deleted'", "'mood'"], notes, strict=True))
+    assert all(word in note for word, note in zip(["a total", "'seen'", "'deleted'", "'mood'"], notes, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["✓✗✗", "✗✓✗", "✓✓✗"], [["a"], ["b"], ["a", "b"]]),
+        (["✓✗ ", "✗✓✗"], [["a"], ["b"]]),
+        (["✓✗✗"], [["a"]]),
+        (["✓x ", "  x", "✓  "], [["a", "b"], ["c"], ["a"]]),  # a blank is "no" here, so any mark is "yes"
+    ],
+)
+def test_the_whole_table_decides_what_a_cross_means(tmp_path, flags, expected):
+    def table(name, flags):
+        return write_csv(tmp_path / name, [(text, *row) for text, row in zip(TEXTS, flags, strict=False)], header)
+
+    header = ("text", "a", "b", "c")
+    train, validation = table("train.csv", ["101", "010"] * 3), table("validation.csv", flags)
+    assert load(train, "multilabel", f"data.validation={validation}")[0] == expected
+
+
+@pytest.mark.parametrize("cells", [["[0,1]", "[1,0]"], ["[0. 1.]", "[1. 0.]", ""], ["a|b", "b|a"], ["a"]])
+def test_label_sets_that_never_differ_are_refused(column, cells):
+    with pytest.raises(bertune.UserError, match=r"the same labels.*task=classification"):
+        load(column(cells * 10), "multilabel")
+
+
+@pytest.mark.parametrize("cell", ["a|#N/A", "#REF!, b", "['#N/A']", "a|Err:502"])
+def test_a_spreadsheet_error_among_labels_leaves_its_row_out(column, cell):
+    _, task, (note,) = load(column([*["a|b", "a", "b"] * 2, cell]), "multilabel")
+    assert task.labels == ["a", "b"] and "left out 1 with a spreadsheet error" in note
 
 
 @pytest.mark.quick

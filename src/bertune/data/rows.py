@@ -24,7 +24,7 @@ REASONS = {
     "blank_text": "with a blank text",
     "blank_label": "with a blank label",
     "spreadsheet_error": "with a spreadsheet error, such as #N/A, for a label",
-    "totals": "with the table's totals",
+    "totals": "with a total or an average of the other rows for a label",
 }
 
 
@@ -122,16 +122,16 @@ class Rows:
 
     def without_non_labels(self, cells: Sequence[object]) -> "Rows":
         """Leave out the rows where `cells`, a column of labels, holds a spreadsheet's error or the column's total."""
+        rows = self.without(find_spreadsheet_errors(cells), "spreadsheet_error")
+        return rows.without(find_totals(self.texts.column(0), cells), "totals")
+
+    def without(self, positions: Iterable[int], reason: str) -> "Rows":
+        """Leave out the rows at `positions`, unless they are left out already. `reason` is a key of `REASONS`."""
         assert self.labels is not None
-        found = {
-            "spreadsheet_error": find_spreadsheet_errors(cells),
-            "totals": find_totals(self.texts.column(0), cells),
-        }
         labels, not_labels = self.labels.copy(), dict(self.not_labels)
-        for reason, positions in found.items():
-            if new := [position for position in positions if self.has_text[position] and labels[position] is not None]:
-                labels[new] = None
-                not_labels[reason] = sorted([*not_labels.get(reason, ()), *new])
+        if new := [position for position in positions if self.has_text[position] and labels[position] is not None]:
+            labels[new] = None
+            not_labels[reason] = sorted([*not_labels.get(reason, ()), *new])
         return replace(self, labels=labels, not_labels=not_labels)
 
     @classmethod

@@ -19,7 +19,15 @@ from bertune.data.labels import class_names, class_notes, label_key, label_match
 from bertune.data.rows import Rows, list_rows, objects
 from bertune.errors import UserError
 from bertune.tasks.base import Example, SequenceOutput, Task, mean_over_windows
-from bertune.tasks.labels.label_sets import RARE_SEPARATORS, SEPARATORS, find_separators, separator_notes, split_cell
+from bertune.tasks.labels.label_sets import (
+    RARE_SEPARATORS,
+    SEPARATORS,
+    find_errors_among_labels,
+    find_separators,
+    no_label_notes,
+    separator_notes,
+    split_cell,
+)
 from bertune.tasks.metrics.multilabel import MultilabelScorer
 from bertune.tasks.probabilities import Probabilities, as_array, multi_hot, safe_log
 from bertune.tasks.reader import ColumnRank, Reader
@@ -49,7 +57,10 @@ class MultilabelReader(Reader):
         options = replace(options, label=None) if flags_in_training else options
         flags = find_flags(table) if options.label is None and need != "ignored" else []
         if len(flags) < (1 if flags_in_training else 2):
-            return super().read(table, options, need)
+            rows = super().read(table, options, need)
+            if rows.labels is None:
+                return rows
+            return rows.without(find_errors_among_labels(rows.labels), "spreadsheet_error")
         rows = super().read(replace(table, classes={FLAG_COLUMNS: flags}), options, "ignored")
         labels = objects(None if unlabelled else [] for unlabelled in unlabelled_rows(table, flags))
         rows = replace(rows, columns=replace(rows.columns, label=FLAG_COLUMNS), labels=labels)
@@ -106,10 +117,21 @@ class Multilabel(Task[list[str]]):
         if rows.columns.label == FLAG_COLUMNS:
             return [] if declared else unused_column_notes(rows.table, [*self.labels, *rows.columns.texts], rows.usable)
         cells = self._split_cells(rows)
-        notes = class_notes(list(chain.from_iterable(cells)), self.labels, origin, declared)
-        return notes + separator_notes(rows, cells) + _blank_notes(rows)
+        mentions = list(chain.from_iterable(cells))
+        notes = class_notes(mentions, self.labels, origin, declared)
+        notes += [] if declared else no_label_notes(mentions, origin)
+        return notes + separator_notes(rows, cells, declared) + _blank_notes(rows)
 
     def check_training(self, labels: np.ndarray, numbers: np.ndarray, origin: str) -> list[str]:
+        label_sets = set(map(tuple, labels))
+        keys = {frozenset(map(label_key, row)) for row in label_sets if row}
+        if len(label_sets) == 1 or keys in ({frozenset("01")}, {frozenset(["false", "true"])}):  # even beside blanks
+            raise UserError(
+                f"Every labelled training row of {origin} has the same labels ({self.show(list(max(label_sets)))}), "
+                "so there is nothing to learn. A cell such as [0,1] is read as the labels 0 and 1. If each row has "
+                "one of two classes, write that class in the cell and use task=classification. Otherwise list "
+                "only the labels that apply to each row, or name another column with data.label."
+            )
         joined = [name for name in self.labels if any(mark in name for mark in RARE_SEPARATORS)]
         if not joined or any(len(row) > 1 for row in labels):
             return []

@@ -15,7 +15,7 @@ from bertune.errors import UserError
 FLAG_COLUMNS = "one column a label"  # used as the label column's name, and stored with the model
 
 _TICKS = set("✓✔☑✅√")
-_CROSSES = set("x\u00d7✗✘❌☒")  # these mean "yes", unless the column also has ticks
+_CROSSES = set("x\u00d7✗✘❌☒")  # these mean "yes", unless the table sets them against ticks
 _YES = "1 1,0 1,00 true t yes y on checked wahr ja j vrai oui verdadero verdadeiro vero waar sí si sim tak да истина 是"
 _NO = "0 0,0 0,00 false f no n off unchecked falsch nein nee faux non falso onwaar não nie нет ложь 否 - ☐"
 _MEANINGS = dict.fromkeys([*_YES.split(), *_TICKS, *_CROSSES], True) | dict.fromkeys([*_NO.split(), ""], False)
@@ -25,11 +25,21 @@ def _flag_key(cell: object) -> str:
     return label_key(cell).removesuffix("\ufe0f")  # the selector that draws a tick as an emoji
 
 
-def _meanings(cells: Collection[object]) -> dict[object, bool | None]:
-    """For each of a column's distinct cells: True for yes, False for no, and None if it is not a flag."""
-    keys = {cell: _flag_key(cell) for cell in cells}
-    crosses = dict.fromkeys(_CROSSES, False) if _TICKS.intersection(keys.values()) else {}
-    return {cell: crosses.get(key, _MEANINGS.get(key)) for cell, key in keys.items()}
+def _table_meanings(table: Table, named: Collection[str] = ()) -> dict[str, bool]:
+    """`_MEANINGS`, but crosses mean "no" if the table has ticks and a column uses crosses as their opposite.
+
+    Such a column has ticks itself, or has no other way of saying "no". `named` adds to the columns that were found.
+    """
+    names = {*table.classes.get(FLAG_COLUMNS, ()), *named}
+    columns = [set(map(_flag_key, table.cells[name].unique().to_pylist())) for name in names]
+    opposed = any(keys & _TICKS or False not in map(_MEANINGS.get, keys) for keys in columns if keys & _CROSSES)
+    has_ticks = any(keys & _TICKS for keys in columns)
+    return _MEANINGS | dict.fromkeys(_CROSSES, False) if has_ticks and opposed else _MEANINGS
+
+
+def _read_cells(cells: Collection[object], meanings: dict[str, bool]) -> dict[object, bool | None]:
+    """For each distinct cell: True for yes, False for no, and None if it is not a flag."""
+    return {cell: meanings.get(_flag_key(cell)) for cell in set(cells)}
 
 
 def _columns(table: Table) -> list[Column]:
@@ -68,25 +78,25 @@ def _holds_labels(column: Column) -> bool:
 def unlabelled_rows(table: Table, flags: Sequence[str]) -> np.ndarray:
     """A mask of the rows that nobody has filled in: all their flags are blank, in a table that spells out each "no"."""
     blanks = np.zeros(len(table.cells), int)
-    spells_out_no = True
+    spells_out_no, meanings = True, _table_meanings(table)
     for name in flags:
         cells = table.cells[name].to_pylist()
-        meanings = _meanings(set(cells))
-        blank = {cell for cell in meanings if not _flag_key(cell)}
+        read = _read_cells(cells, meanings)
+        blank = {cell for cell in read if not _flag_key(cell)}
         blanks += np.fromiter((cell in blank for cell in cells), bool, len(cells))
-        spells_out_no &= any(meaning is False for cell, meaning in meanings.items() if cell not in blank)
+        spells_out_no &= any(meaning is False for cell, meaning in read.items() if cell not in blank)
     return (blanks == len(flags)) & spells_out_no
 
 
 def read_flags(table: Table, labels: Sequence[str], positions: np.ndarray) -> np.ndarray:
     """Which labels each of the rows at `positions` has, [rows, labels]. Other columns are ignored."""
     names = {label_key(name): name for name in table.cells.column_names}
-    flags = []
+    flags, meanings = [], _table_meanings(table, [names[key] for key in map(label_key, labels) if key in names])
     for label in labels:
         if label_key(label) not in names:
             raise UserError(f"{table.origin} has no column for the label {label!r}.")
         cells = table.cells[names[label_key(label)]].take(positions).to_pylist()
-        if None in (column := list(map(_meanings(set(cells)).get, cells))):
+        if None in (column := list(map(_read_cells(cells, meanings).get, cells))):
             invalid = column.index(None)
             raise UserError(
                 f"{table.origin}, row {table.numbers[positions[invalid]]}: the label {label!r} is "
@@ -99,7 +109,7 @@ def read_flags(table: Table, labels: Sequence[str], positions: np.ndarray) -> np
 
 def unused_column_notes(table: Table, used: Collection[str], positions: np.ndarray) -> list[str]:
     """A note on each column that could be taken for a label, but is not among the `used` ones."""
-    notes, used = [], set(map(label_key, used))
+    notes, used, meanings = [], set(map(label_key, used)), _table_meanings(table)
     for column in _columns(table):
         if label_key(column.name) in used or is_id_name(column.name) or column.is_list:
             continue
@@ -110,7 +120,7 @@ def unused_column_notes(table: Table, used: Collection[str], positions: np.ndarr
         values = list(dict.fromkeys(map(label_key, column.cells.take(positions).to_pylist())))
         if share <= 0.8:
             reason = f"it holds {listed([repr(value[:20]) for value in values[:4]], 3)}, and not flags such as 0 and 1"
-        elif len(set(_meanings(values).values())) == 1:
+        elif len(set(_read_cells(values, meanings).values())) == 1:
             reason = "it says the same in every row"
         else:
             reason = "it is not one of the model's labels"

@@ -3,14 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
+from contextlib import suppress
 
-from bertune.data.labels import label_key, tidy
+from bertune.data.labels import find_spreadsheet_errors, label_key, tidy
 from bertune.data.lists import is_written_list, parse_list
 from bertune.data.rows import Rows, list_rows
 from bertune.errors import counted
 
 SEPARATORS = "\n|;,"  # the first of these that a file has separates its labels; the others may be part of a name
 RARE_SEPARATORS = "\t\uff1b\uff0c、/+& "  # these are part of a name, unless the file shows otherwise
+_NO_LABEL_WORDS = {"none", "no label", "no labels", "-"}
 _FLAGS = {"0": False, "0.": False, "False": False, "1": True, "1.": True, "True": True}
 
 
@@ -78,16 +80,43 @@ def _split(text: str, separators: str, known: Container[str]) -> list[str]:
     return [label for part in text.split(separators[0]) for label in _split(part.strip(), separators[1:], known)]
 
 
-def separator_notes(rows: Rows, label_sets: Sequence[list[str]]) -> list[str]:
-    """A note on the separators that gave these `label_sets`, unless the file uses just one usual separator."""
-    split_at = defaultdict(list)
+def find_errors_among_labels(cells: Iterable[object]) -> set[int]:
+    """The positions of the cells in which one label is a spreadsheet error, as in `sport|#N/A`."""
+    positions, labels = [], []
+    for position, cell in enumerate(cells):
+        if re.search("#|Err:|ERR:", str(cell)):
+            with suppress(ValueError):  # the task reports that cell, with its row
+                labels += (parts := split_cell(cell, SEPARATORS))
+                positions += [position] * len(parts)
+    return {positions[index] for index in find_spreadsheet_errors(labels)}
+
+
+def no_label_notes(labels: Iterable[str], origin: str) -> list[str]:
+    """A note on each label, such as "none", that may have been meant as the lack of any."""
+    return [
+        f"{origin}: {label!r} is read as a label ({counted(count, 'row')}). "
+        "If it means that no label applies, empty those cells."
+        for label, count in Counter(labels).items()
+        if label_key(label) in _NO_LABEL_WORDS
+    ]
+
+
+def separator_notes(rows: Rows, label_sets: Sequence[list[str]], declared: bool) -> list[str]:
+    """A note on the separators that gave these `label_sets`, unless the file uses just one usual separator.
+
+    Names often hold commas, so unless the names are `declared`, commas get a note if a part never occurs on its own.
+    """
+    split_at, comma_parts = defaultdict(list), set()
     for number, cell, labels in zip(rows.usable_numbers, rows.usable_labels, label_sets, strict=True):
         if len(labels) > 1 and isinstance(cell, str) and not is_written_list(cell) and not labels[0].isdecimal():
             names = "".join(labels)
             marks = [mark for mark in SEPARATORS + RARE_SEPARATORS if cell.count(mark) > names.count(mark)]
             for mark in [mark for mark in marks if mark != " "] or marks:
                 split_at[mark].append(number)
-    if len(split_at) < 2 and set(split_at) <= set(SEPARATORS):
+            if "," in marks and not declared:
+                comma_parts.update(labels)
+    alone = {labels[0] for labels in label_sets if len(labels) == 1}
+    if len(split_at) < 2 and set(split_at) <= set(SEPARATORS) and comma_parts <= alone:
         return []
     places = [
         f"at {mark!r} in {counted(len(numbers), 'cell')} ({list_rows(numbers)})" for mark, numbers in split_at.items()
