@@ -126,6 +126,15 @@ def test_a_legend_is_not_taken_for_the_data(tmp_path):
     assert table.notes == (f"{path}: read only the sheet 'answers', and not 'key'.",)
 
 
+def test_a_sheet_with_text_and_label_headings_wins_over_a_legend(tmp_path):
+    legend, data = [["label", "meaning"], ["pos", "They liked it"]], [["review", "label"], *ROWS * 3]
+    assert rows(read_table(save_workbook(tmp_path / "a.xlsx", key=legend, data=data), FileOptions())) == ROWS * 3
+    # Either of these may be the data.
+    for other in ([["text", "id"], *ROWS], [["Avis", "label"], *ROWS * 4]):
+        with pytest.raises(UserError, match="sheets 'other', 'data'"):
+            read_table(save_workbook(tmp_path / "b.xlsx", other=other, data=data), FileOptions())
+
+
 def test_formulas_without_a_saved_result_are_counted(tmp_path):
     path = save_workbook(tmp_path / "a.xlsx", data=[["text", "label"], *ROWS, ["=A2", "=B2"], *ROWS])
     (note,) = read_table(path, FileOptions()).notes

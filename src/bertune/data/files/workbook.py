@@ -17,7 +17,7 @@ from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 from bertune.config.schema import FileOptions
 from bertune.data.files.grid import read_grid
 from bertune.data.files.header import MAX_TITLE_ROWS, extent, given_names
-from bertune.data.files.heuristics import fold, is_usual_name
+from bertune.data.files.heuristics import LABEL_NAMES, TEXT_NAMES, fold, is_usual_name, name_rank
 from bertune.data.files.table import HEAD_ROWS, MAX_WORKBOOK, Row, Table, check_size, setting
 from bertune.data.files.workbook_writer import Formatted
 from bertune.errors import UserError, counted, first_line
@@ -76,16 +76,17 @@ def _opened(origin: str, path: Path, formulas: bool = False) -> Iterator[openpyx
 
 def _choose_sheet(origin: str, book: openpyxl.Workbook, options: FileOptions) -> tuple[ReadOnlyWorksheet, list[str]]:
     """The sheet that holds the data, and a note that names the others."""
-    ranks, lengths, given = {}, {}, given_names(options)
+    ranks, lengths, usual, given = {}, {}, {}, given_names(options)
     for sheet in book.worksheets:
         filled = filter(extent, map(_texts, _cells(sheet)))
         if top := list(islice(filled, MAX_TITLE_ROWS + 1)):
             lengths[sheet.title] = len(top) + sum(1 for _ in islice(filled, HEAD_ROWS))
             headings = [cell for cells in top[:-1] for cell in cells]
+            usual[sheet.title] = list(filter(is_usual_name, headings))
             ranks[sheet.title] = _SheetRank(
                 sheet.sheet_state == "visible",
                 bool(given) and given <= set(map(fold, headings)),
-                any(map(is_usual_name, headings)),
+                bool(usual[sheet.title]),
                 sum(extent(cells) > 1 for cells in top) > 1,
             )
     if not ranks:
@@ -97,11 +98,16 @@ def _choose_sheet(origin: str, book: openpyxl.Workbook, options: FileOptions) ->
         for title, other in ranks.items()
         if other == ranks[best] or (other[:2] == ranks[best][:2] and lengths[title] > lengths[best])
     ]
+    # A sheet with text and label headings wins over a legend, which has no text heading and is no longer.
+    with_text = [title for title in candidates if any(name_rank(name, TEXT_NAMES) for name in usual[title])]
+    labelled = [lengths[title] for title in with_text if any(name_rank(name, LABEL_NAMES) for name in usual[title])]
+    candidates = [title for title in candidates if title in with_text or lengths[title] > max(labelled, default=0)]
     if len(candidates) > 1:
         raise UserError(
             f"{origin} may have its data on any of the sheets {', '.join(map(repr, candidates))}. "
             f"Name its text column with {setting('text')}, hide the other sheets, or save it as a file of its own."
         )
+    (best,) = candidates
     others = ", ".join(repr(title) for title in ranks if title != best)
     return book[best], [f"{origin}: read only the sheet {best!r}, and not {others}."] if others else []
 
