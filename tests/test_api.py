@@ -39,6 +39,8 @@ def test_rows_in_memory_train_as_the_same_rows_in_files(train, train_on, convert
     assert same_weights(run, from_files)
     assert run.result["metrics"]["test"]["accuracy"] == from_files.result["metrics"]["test"]["accuracy"]
     assert not run.checkpoint.parent.exists()  # and with it the copy of the rows
+    card = (run.model / "README.md").read_text()
+    assert "trained for classification on custom data\n" in card and "DataFrame" not in card
 
 
 def test_a_run_on_dataframes_resumes_from_the_command_line(train, train_on, cli, tmp_path):

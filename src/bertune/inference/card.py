@@ -96,6 +96,8 @@ def write_model_card(run: Run) -> None:
     task, config = manifest.fitted_task, record.config
     data = config.data
     source = _public_name(data.train or data.source or "") if data.name == "file" else data.name
+    if data.train and not Path(data.train).is_absolute():  # a run stores a file by absolute path, so this was in memory
+        source = "custom data"
     settings = {
         f"{group}.{key}": getattr(getattr(config, group), key) for group, keys in SETTINGS.items() for key in keys
     }
