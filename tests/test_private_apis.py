@@ -7,11 +7,15 @@ import argparse
 import sys
 from dataclasses import replace
 
+import hydra
 import pytest
 import torch
 import transformers
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
 from torch._subclasses import FakeTensorMode
 
+from bertune.config.hydra_state import own_hydra
 from bertune.nn.kernels import attention
 from toys import on, random_batch
 
@@ -73,6 +77,20 @@ def test_lightning_checkpoints_hold_the_loop_counters_that_resuming_rewinds(trai
 def test_an_auto_class_lists_the_configs_that_it_can_build():
     assert transformers.BertConfig in transformers.AutoModelForMultipleChoice._model_mapping
     assert transformers.ViTConfig not in transformers.AutoModelForMultipleChoice._model_mapping
+
+
+def test_hydras_search_path_has_our_folder_before_the_schemas(tmp_path):
+    with own_hydra():
+        paths = {entry.provider: entry.path for entry in create_config_search_path(str(tmp_path)).get_path()}
+    providers = list(paths)
+    assert (providers[0], providers[-1], paths["main"]) == ("hydra", "schema", str(tmp_path))
+
+
+def test_hydra_composes_from_the_search_path_that_it_was_created_with(tmp_path):
+    (tmp_path / "mine.yaml").write_text("seed: 1\n")
+    with own_hydra():
+        Hydra.create_main_hydra2("job", create_config_search_path(str(tmp_path)))
+        assert hydra.compose("mine") == {"seed": 1}
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 14), reason="only Python 3.14 rejects Hydra's help text")
