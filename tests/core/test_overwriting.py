@@ -103,6 +103,51 @@ def test_a_sweep_refuses_a_users_file_before_training(sweep, command, name):
     assert file.read_bytes() != NOTES.encode()
 
 
+@pytest.mark.parametrize(
+    ("command", "data"),
+    [
+        (["train", "-m"], "data.train=sweep/summary.csv"),
+        (["train", "-m"], "data.test=null,link.csv"),
+        (["tune", "search.trials=1"], "data.train=sweep/summary.csv"),
+    ],
+)
+def test_a_sweep_never_replaces_its_own_data(sweep, toy_files, command, data):
+    file = write("sweep/summary.csv", rows := toy_files["train"].read_text())
+    Path("link.csv").symlink_to(file)
+    status, _, err = sweep(data, command=[*command, "--force"])
+    assert (status, "data to be read" in err, file.read_text()) == (1, True, rows)
+    assert (sweep()[0], file.read_text()) == (1, rows)  # nor has --force marked it as bertune's
+
+
+def test_a_run_never_replaces_its_own_data(cli, toy_overrides):
+    file = write("run/analysis.json", rows := '[{"text": "good", "label": "positive"}]')
+    status, _, err = cli("train", "--force", *toy_overrides, f"data.test={file}", "hydra.run.dir=run")
+    assert (status, "data to be read" in err, file.read_text()) == (1, True, rows)
+
+
+def test_predict_never_writes_a_runs_or_a_sweeps_own_files(sweep, cli):
+    def contents():
+        return {file: file.read_bytes() for file in Path("sweep").rglob("*") if file.is_file()}
+
+    assert sweep("seed=1,2")[0] == 0
+    before = contents()
+    Path("link").symlink_to("sweep")
+    tests = [f"{job}/predictions/test.jsonl" for job in "01"]  # only the winner has one yet
+    for name in [
+        "summary.csv",
+        "0/predictions/validation.jsonl",
+        *tests,
+        "0/logs/version_0/metrics.csv",
+        "0/model/a.csv",
+    ]:
+        for force in ([], ["--force"]):
+            status, _, err = cli("predict", "sweep/0", "good", "--output", f"link/{name}", *force)
+            assert (status, "own files" in err) == (1, True)
+    assert contents() == before
+    for name in ("sweep/0/summary.csv", "sweep/0/predictions/mine.jsonl", "predictions/test.jsonl"):
+        assert cli("predict", "sweep/0", "good", "--output", name)[0] == 0
+
+
 def test_tune_adds_no_tables_to_a_users_database(sweep):
     Path("sweep").mkdir()
     with closing(sqlite3.connect("sweep/study.sqlite3")) as database:
@@ -196,6 +241,8 @@ def test_a_run_whose_process_is_gone_is_shown_as_killed(train, cli, tmp_path, ca
         assert (cli("report", folder)[0], "killed" in Path(folder, "report.html").read_text()) == (0, True)
     bertune.load("runs/dead/model")
     assert "status: killed" in capsys.readouterr().err
+    train("model.name=runs/dead", "trainer.max_steps=1")
+    assert capsys.readouterr().err.count("status: killed") == 1
     assert cli("predict", "runs/dead", "good")[2].count("bertune resume runs/dead") == 1
     assert cli("resume", "runs/dead")[0] == 0
     assert "unfinished" not in cli("predict", "runs/dead", "good")[2]

@@ -22,6 +22,7 @@ from bertune.data.files.writers import check_output, write_as, write_json_lines
 from bertune.errors import UserError, counted
 from bertune.inference.inputs import table_texts
 from bertune.inference.predictor import Predictor, load
+from bertune.runs.folder import owner_of
 from bertune.tasks import Task
 
 EXAMPLE_EXPLANATION = {"explanation": [{"word": "", "space": "", "weight": 0.0}]}
@@ -72,6 +73,8 @@ def _check_output(args: argparse.Namespace) -> None:
     check_output(args.output)
     if not args.texts and _is_input(args.output, args.input):
         raise UserError("--output is the input file. Choose another name, so that the input is kept.")
+    if owner := owner_of(args.output):
+        raise UserError(f"--output is where the run or sweep in {owner} keeps its own files. Write somewhere else.")
     check_replaceable(args.output, args.force)
 
 

@@ -16,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from bertune.api import run_alone
-from bertune.config.compose import Composed, as_user_errors, head_classes
+from bertune.config.compose import Composed, as_user_errors, data_files, head_classes
 from bertune.config.hydra_state import command_line
 from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
@@ -70,9 +70,10 @@ def command(args: argparse.Namespace) -> None:
         check_started_once(config.trainer.num_nodes)
         folder = Path(config.hydra.sweep.dir).absolute()
         fixed, swept = split_sweep(config)
-        heads = head_classes([*location_arguments(config.hydra), *fixed], swept)
+        fixed = [*location_arguments(config.hydra), *fixed]
+        heads = head_classes(fixed, swept)
         sweep = Sweep(folder, config.keep_best, config.report_texts, heads, force, launcher_of(config))
-        held.enter_context(sweep.opened())
+        held.enter_context(sweep.opened(data_files(fixed, swept)))
         sweep.save_config(config)
         sweeps.append(sweep)
         terminal.say("Sweep", Run(folder).short_path)

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from bertune.config.hydra_state import own_hydra
-from bertune.config.overrides import by_key
+from bertune.config.overrides import DATA_PATHS, by_key
 from bertune.config.presets import CONF
 from bertune.config.quoting import quoted
 from bertune.config.schema import Config, unknown_key, validate
@@ -103,12 +103,23 @@ def _parse_location(arguments: Iterable[str]) -> tuple[argparse.Namespace, list[
 
 def head_classes(fixed: Sequence[str], swept: Mapping[str, Iterable[str]]) -> set[str]:
     """The custom head classes that a command names, with its `fixed` overrides and any value of a `swept` key."""
-    variants = [[f"{key}={value}"] for key in swept if key.lstrip("+") in HEAD_KEYS for value in swept[key]]
-    classes = set()
+    return {name for values in _variants(fixed, swept, HEAD_KEYS) if (name := values["head"].get("_target_"))}
+
+
+def data_files(fixed: Sequence[str], swept: Mapping[str, Iterable[str]]) -> set[str]:
+    """Like `head_classes`, for the paths and Hub ids of the data."""
+    variants = _variants(fixed, swept, ("data", "experiment", *DATA_PATHS))
+    return {str(name) for values in variants for key in DATA_PATHS if (name := values["data"].get(key.split(".")[1]))}
+
+
+def _variants(
+    fixed: Sequence[str], swept: Mapping[str, Iterable[str]], keys: Collection[str]
+) -> Iterator[dict[str, Any]]:
+    """The settings from the `fixed` overrides alone, and then with each swept value of one of the `keys`."""
+    variants = [[f"{key}={value}"] for key in swept if key.lstrip("+") in keys for value in swept[key]]
     for variant in [[], *variants]:
         with suppress(UserError):  # the job with these settings reports the mistake
-            classes.add(compose([*fixed, *variant])[0].values["head"].get("_target_"))
-    return classes - {None}
+            yield compose([*fixed, *variant])[0].values
 
 
 def build_callbacks(config: Config) -> list["Callback"]:

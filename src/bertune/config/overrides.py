@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+DATA_PATHS = ("data.source", "data.train", "data.validation", "data.test")
+
 
 def by_key(overrides: Iterable[str]) -> dict[str, str]:
     """The value that each of a run's overrides gives its key."""

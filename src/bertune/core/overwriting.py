@@ -7,7 +7,7 @@ move with it. Those of other outputs are in the cache. A file without a matching
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,6 +25,18 @@ def check_replaceable(path: Path, force: bool = False) -> None:
     """Refuse to write at `path` if that would lose somebody's work. Call it before any slow work."""
     if not force and (file := _first_foreign_file(path)):
         raise UserError(f"{_reason(file, path)} Move it away, write somewhere else, or add --force to replace it.")
+
+
+def check_not_data(outputs: Iterable[Path], data: Iterable[str | None]) -> None:
+    """Refuse, even with --force, to write at a path that is or holds one of the `data` files, under any name."""
+    sources = [os.path.expanduser(name) for name in data if name]  # noqa: PTH111 - Path raises for an unknown user
+    for file, source in itertools.product([file for output in outputs for file in files_of(output)], sources):
+        with suppress(OSError):  # the source may be a Hub id
+            if file.samefile(source):
+                raise UserError(
+                    f"{file} is data to be read, and the results would replace it. "
+                    "Rename it, or choose another folder for the results."
+                )
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def _report_file(folder: Path) -> Path:
         page = file.read_bytes()
         return FOOTER in page and page.rstrip().endswith(b"</html>")
 
-    Run(folder).keep_records()
+    Run(folder).keep_checksums()
     adopt(file := folder / "report.html", is_ours)
     return file
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 LOCK = ".lock"
 SWEEP_CONFIG, STUDY = "multirun.yaml", "study.sqlite3"  # in the folder of a sweep, and in that of a search
+SWEEP_FILES = ("summary.csv", "report.html", SWEEP_CONFIG, STUDY)
+_RUN_FILES: tuple[str, ...] = (
+    *("result.json", "report.html", "analysis.json", "training_rows.npz"),
+    *("model/**", "checkpoints/**", "logs/version_*/**", "predictions/validation.jsonl", "predictions/test.jsonl"),
+)
 
 _locked_here: set[Path] = set()  # the folders whose lock this process holds
 
@@ -54,6 +60,18 @@ def _is_in_use(folder: Path) -> bool:
             return False
     except OSError:  # the lock is held, or this user may not try it
         return True
+
+
+def owner_of(file: Path) -> Path | None:
+    """The run or sweep that keeps one of its own files at this path, or would do so later."""
+    file = file.parent.resolve() / file.name
+    for folder in file.parents:
+        patterns = _RUN_FILES if Run(folder).exists else ()
+        if any(os.path.lexists(folder / name) for name in (SWEEP_CONFIG, STUDY)):
+            patterns += SWEEP_FILES
+        if any(file.relative_to(folder).full_match(pattern, case_sensitive=False) for pattern in patterns):
+            return folder
+    return None
 
 
 class Analysis(TypedDict):
@@ -190,18 +208,27 @@ class Run:
         finite = {name: sorted(step for step in curve if math.isfinite(curve[step])) for name, curve in curves.items()}
         return {name: (steps, [curves[name][step] for step in steps]) for name, steps in finite.items()}
 
+    def own_files(self) -> list[Path]:
+        """The files in this folder that a run writes, whoever wrote the present ones."""
+        return [file for pattern in _RUN_FILES for file in self.path.glob(pattern)]
+
     def note_if_unfinished(self) -> None:
-        """Warn whoever loads this run's model if its training has not finished."""
+        if note := self.unfinished_note():
+            terminal.note(note)
+
+    def unfinished_note(self) -> str | None:
+        """A warning for whoever loads this run's model, if its training has not finished."""
         if self.path.resolve() in _locked_here:  # the run is scoring its own model
-            return
+            return None
         with suppress(UserError):  # a model folder need not be inside a run
             status = self.result["status"]
             if status != "finished":
                 advice = "" if status == "running" else f" To finish it: {self.resume_command}"
-                terminal.note(
+                return (
                     f"The run {self.short_path} is unfinished (status: {status}), "
                     f"so this is only its best model so far.{advice}"
                 )
+        return None
 
     def check_unused(self, force: bool = False) -> None:
         """Refuse a folder that a new run would overwrite. `force` allows replacing a report, but never a run."""
@@ -226,10 +253,10 @@ class Run:
             tidy_up(self.model, locked=("README.md",))
             tidy_up(self.checkpoint.parent, locked=(self.checkpoint.name,))
             tidy_up(self.path / "predictions", locked=("validation.jsonl", "test.jsonl"))
-            self.keep_records()
+            self.keep_checksums()
             yield
 
-    def keep_records(self) -> None:
+    def keep_checksums(self) -> None:
         """Store checksums in this folder from now on; see `core.overwriting`.
 
         A run from bertune 0.1 has none. There, a file that is newer than the run's last write counts as the user's.

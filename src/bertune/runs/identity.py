@@ -6,10 +6,10 @@ from dataclasses import MISSING, Field, dataclass, fields, is_dataclass
 from operator import attrgetter
 from pathlib import Path
 
+from bertune.config.overrides import DATA_PATHS
 from bertune.config.schema import Config
 
 NO_EFFECT = ("logger", "checkpoint", "keep_best", "report_texts")  # settings that do not change the model
-DATA_PATHS = ("data.source", "data.train", "data.validation", "data.test")
 PATHS = ("model.name", *DATA_PATHS)  # a run stores them as absolute paths
 LOOKED_UP = ("data.source", "data.revision", "model.revision")  # may be given as null; a run stores what it found
 

@@ -3,7 +3,7 @@
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,12 +14,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from bertune.config.schema import Config, validate
 from bertune.core import terminal
-from bertune.core.overwriting import adopt, remove_if_ours, writing
+from bertune.core.overwriting import adopt, check_not_data, remove_if_ours, writing
 from bertune.errors import UserError
 from bertune.report import claim_report, write_report
 from bertune.report.leaderboard import claim_summary, show_ranking, write_summary
 from bertune.runs import Run
-from bertune.runs.folder import SWEEP_CONFIG, exclusive
+from bertune.runs.folder import SWEEP_CONFIG, SWEEP_FILES, exclusive
 from bertune.runs.jobs import Job
 from bertune.runs.privacy import page_omits_texts
 from bertune.runs.ranking import ComparableRuns, rank
@@ -40,12 +40,16 @@ class Sweep:
     started: float = field(default_factory=time.time)
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
-        """Lock the folder, and refuse early if writing the summary or the report would replace a user's file."""
+    def opened(self, data: Iterable[str]) -> Iterator[None]:
+        """Lock the folder, and refuse early if writing the summary or the report would replace a user's file.
+
+        `data` names the files that the jobs will read.
+        """
+        check_not_data([self.folder / name for name in SWEEP_FILES], data)
         if Run(self.folder).exists:
             raise UserError(f"{self.folder} holds a result.json, as a run does. Choose another hydra.sweep.dir.")
         with exclusive(self.folder):
-            Run(self.folder).keep_records()
+            Run(self.folder).keep_checksums()
             claim_summary(self.folder / "summary.csv", own_jobs(self.folder), self.force)
             claim_report(self.folder, self.report_texts, self.force)
             yield
@@ -105,7 +109,7 @@ class Sweep:
         best_of_data = {job.training_data: job for job in reversed(with_weights)}
         dropped = []
         for job in with_weights[self.keep_best or len(with_weights) :]:
-            job.run.keep_records()
+            job.run.keep_checksums()
             if best_of_data[job.training_data] is job:
                 terminal.say("Kept", f"the weights of {job.name}, since no better job was trained on its data")
             elif remove_if_ours(job.run.model):

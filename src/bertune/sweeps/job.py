@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING
 import xxhash
 
 from bertune.config.compose import Composed, build_callbacks
-from bertune.config.overrides import by_key
+from bertune.config.overrides import DATA_PATHS, by_key
 from bertune.config.schema import Config, validate
 from bertune.core import terminal
 from bertune.errors import Pruned, UserError, first_line
 from bertune.runs import Run
 from bertune.runs.folder import exclusive
-from bertune.runs.identity import DATA_PATHS, Settings, flatten, identity
+from bertune.runs.identity import Settings, flatten, identity
 from bertune.runs.jobs import Job, find_jobs, has_begun
 from bertune.runs.records import JobRecord, RefusedRecord, SweepOrigin
 from bertune.sweeps.launching import is_first_task
@@ -81,7 +81,7 @@ def run_job(
         terminal.error(str(error))
         if is_first_task():
             with suppress(UserError), exclusive(run.path):  # unless another process is training it
-                run.keep_records()
+                run.keep_checksums()
                 write = run.update if run.exists else run.create
                 write(overrides=composed.overrides, sweep=origin, status="failed", error=first_line(error))
     terminal.say()

@@ -11,7 +11,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import URL
 
-from bertune.config.compose import compose, head_classes
+from bertune.config.compose import compose, data_files, head_classes
 from bertune.core import terminal
 from bertune.core.overwriting import check_replaceable
 from bertune.core.storage import remove
@@ -36,7 +36,7 @@ def run_search(search: Search, folder: Path, force: bool) -> None:
     swept = {key: dimension.choices for key, dimension in search.space.items() if isinstance(dimension, Choices)}
     sweep = Sweep(folder, config.keep_best, config.report_texts, head_classes(search.base.overrides, swept), force)
 
-    with sweep.opened():
+    with sweep.opened(data_files(search.base.overrides, swept)):
         if not _is_our_study(folder / STUDY):
             check_replaceable(folder / STUDY, force)
             remove(folder / STUDY)

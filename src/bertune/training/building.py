@@ -1,4 +1,4 @@
-"""ModelWarning the pretrained model that a run starts from, and building its network."""
+"""Finding the pretrained model that a run starts from, and building its network."""
 
 import json
 import os
@@ -19,6 +19,7 @@ from bertune.nn.assembly import start_network
 from bertune.nn.heads import Head
 from bertune.nn.network import Network
 from bertune.nn.pretrained import load_pretrained
+from bertune.runs import Run
 from bertune.tasks import Task
 from bertune.training.warm_start import TrainedHead
 
@@ -69,4 +70,6 @@ def build_model(task: Task, model: ModelConfig, head: HeadConfig, head_class: ty
         task_options=task.options,
     )
     notes = [export_obstacle(network), trained_head and trained_head.carry_over(network, manifest)]
+    if model.pretrained and (run := Run(Path(name).absolute().parent)).model == Path(name).absolute():
+        notes.insert(0, run.unfinished_note())
     return BuiltModel(network, pretrained.tokenizer, manifest, [note for note in notes if note])

@@ -3,13 +3,14 @@
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 from lightning import Callback
 
-from bertune.config.overrides import by_key
+from bertune.config.overrides import DATA_PATHS, by_key
 from bertune.config.schema import Config
-from bertune.core.overwriting import check_replaceable, claim
+from bertune.core.overwriting import check_not_data, check_replaceable, claim
 from bertune.core.quiet import quiet_libraries
 from bertune.core.storage import remove
 from bertune.data.files import Table
@@ -65,6 +66,7 @@ def fit(request: RunRequest, resuming: bool = False) -> None:
                     loop.train(setup, stop, request.callbacks)
             return
 
+        check_not_data(run.own_files(), attrgetter(*DATA_PATHS)(config))
         if not resuming:
             run.check_unused(request.force)
         with run.locked():

@@ -72,7 +72,7 @@ def record_data_paths(run: Run, config: Config, corpus: Corpus) -> None:
     """If a sweep has moved along with its data, its winner must find the test split in the new place."""
     stored = run.result["config"]
     if (data := stored["data"] | _data_paths(config, corpus)) != stored["data"]:
-        run.keep_records()
+        run.keep_checksums()
         run.update(config=stored | {"data": data})
 
 
