@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 
 import bertune
 from bertune.errors import Interrupted
@@ -50,8 +51,9 @@ def test_a_run_on_dataframes_resumes_from_the_command_line(train, train_on, cli,
     assert same_weights(Run(tmp_path / "run"), train())
 
 
-def test_dataframes_reach_every_rank(train_on):
-    result = train_on("trainer.devices=2", "trainer.max_epochs=10").result
+def test_dataframes_and_lightnings_callbacks_reach_every_rank(train_on):
+    callbacks = [LearningRateMonitor(), ModelCheckpoint(monitor="train/loss")]
+    result = train_on("trainer.devices=2", "trainer.max_epochs=10", callbacks=callbacks).result
     assert (result["hardware"]["device"][:11], result["metrics"]["test"]["accuracy"] > 0.9) == ("2 processes", True)
 
 

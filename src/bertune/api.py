@@ -1,6 +1,6 @@
 """`bertune.train`: one run, started from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,13 +32,18 @@ def train(
     `train`, `validation` and `test` are each a DataFrame, a Dataset or a path. `force` is the command's `--force`.
     The run that comes back has a `path` and a `result`, and can be given to `bertune.load`.
     """
+    if not isinstance(overrides, str | Sequence):
+        raise UserError('The first argument holds overrides, such as ["model=bert_tiny"]. Give data as train=.')
+    callbacks = callbacks if isinstance(callbacks, Iterable) else [callbacks]
     overrides = list(split_overrides(overrides) if isinstance(overrides, str) else overrides)
     tables: dict[str, Table] = {}
     if any(data is not None for data in (train, validation, test)):
         from bertune.training.datamodule import paths_and_tables
 
         typed = by_key(overrides)
-        paths, tables = paths_and_tables(train, validation, test, named="data.labels" not in typed)
+        paths, tables = paths_and_tables(train, validation, test, class_names="data.labels" not in typed)
+        if twice := [split for split in paths if f"data.{split}" in typed]:
+            raise UserError(f"{twice[0]}= and data.{twice[0]} both give that split: leave one out.")
         overrides += [] if "data" in typed else ["data=file"]
         overrides += [f"data.{split}={as_string(path)}" for split, path in paths.items()]
     composed, settings = compose(overrides)

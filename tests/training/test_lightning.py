@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import lightning
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -21,7 +22,7 @@ from bertune import FineTuneModule, TextDataModule, UserError
 from bertune.config.presets import defaults
 from bertune.training.callbacks.checkpoints import SeedDropout
 from task_toys import WRITERS, write_task
-from toys import TwoLayerHead, rounded, toy_rows
+from toys import TwoLayerHead, on, rounded, toy_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning")
 
@@ -248,3 +249,66 @@ def test_a_run_takes_lightnings_checkpoint_and_progress_callbacks(train, trained
     best = min(entry["metrics"]["loss"] for entry in run.result["history"])
     assert checkpoint.best_model_score == pytest.approx(best)
     assert FineTuneModule.load_from_checkpoint(checkpoint.best_model_path).task.labels == ["negative", "positive"]
+
+
+class Scaled(FineTuneModule):
+    def __init__(self, model, task, lr=1e-2, start=1.0):
+        super().__init__(model, task, lr=lr / 10, warmup=0)
+        self.save_hyperparameters()
+        self.scale = torch.nn.Parameter(torch.tensor(start))
+
+    def forward(self, batch):
+        return super().forward(batch) * self.scale
+
+
+def test_a_subclass_trains_its_own_parameters_and_loads_again(pair, model_folder, tmp_path):
+    _, data = pair()
+    module = Scaled(model_folder(), data.task, lr=np.float64(0.02), start=2.0)
+    (trainer := trainer_for(max_epochs=1, logger=CSVLogger(tmp_path))).fit(module, data)
+    trainer.save_checkpoint(tmp_path / "last.ckpt")
+    loaded = Scaled.load_from_checkpoint(tmp_path / "last.ckpt")
+    assert trainer.optimizers[0].param_groups[0]["initial_lr"] == loaded.lr == 0.002
+    assert module.scale != 2 and same_state(module, loaded)
+
+
+def test_new_data_is_read_with_the_columns_of_training_and_needs_no_training_rows(pair, model_folder):
+    frame = frame_of(64).rename(columns={"text": "reply", "label": "y"}).assign(text="the film", label="other")
+    module, data = pair(TextDataModule(frame, frame, model=model_folder(), text="text", text_pair="reply", label="y"))
+    (trainer := trainer_for(max_epochs=15)).fit(module, data)
+    scores = trainer.validate(module, data, verbose=False)
+    assert scores[0]["validation/accuracy"] > 0.9
+    same = {"model": model_folder(), "task": module.task}
+    for new in (TextDataModule(frame, frame, **same), TextDataModule(validation=frame, **same)):
+        assert trainer.validate(module, new, verbose=False) == scores
+    batches = trainer.predict(module, TextDataModule(test=frame.drop(columns="y"), **same))
+    predicted = [record["prediction"] for batch in batches for record in batch]
+    assert accuracy_score(frame["y"].tolist(), predicted) == pytest.approx(scores[0]["validation/accuracy"])
+    with pytest.raises(UserError, match="columns"):
+        trainer.validate(module, TextDataModule(frame_of(30), **same))
+
+
+def test_a_checkpoint_for_testing_leaves_the_training_loader_whole_and_must_have_the_same_labels(pair, tmp_path):
+    module, data = pair()
+    (trainer := trainer_for(ModelCheckpoint(tmp_path, "last"), max_epochs=1)).fit(module, data)
+    trainer.test(module, data, ckpt_path="best", verbose=False)
+    assert len(list(data.train_dataloader())) == 8
+    other, data = pair(TextDataModule(frame_of(30, labels=("neutral", "positive")), model=module.hparams.model))
+    with pytest.raises(UserError, match="other labels"):
+        trainer_for().validate(other, data, ckpt_path=tmp_path / "last.ckpt")
+
+
+def test_overfitting_repeats_one_batch_and_a_trainer_without_an_end_is_refused(pair):
+    rows = []
+    record = on(train_batch_start=lambda _, __, batch, ___: rows.append(batch.rows.tolist()))
+    trainer_for(record, overfit_batches=1, max_epochs=3).fit(*pair())
+    assert rows == [rows[0]] * 3
+    with pytest.raises(UserError, match="max_epochs"):
+        trainer_for().fit(*pair())
+
+
+def test_saving_never_replaces_a_runs_model(pair, train):
+    run = train()
+    for folder in (run.model, run.path):
+        with pytest.raises(UserError, match="holds a run"):
+            pair()[0].save(folder, force=True)
+    assert (run.model / "README.md").exists()

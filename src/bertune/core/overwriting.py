@@ -24,7 +24,10 @@ FILE_MANAGER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")  # they appear wh
 def check_replaceable(path: Path, force: bool = False) -> None:
     """Refuse to write at `path` if that would lose somebody's work. Call it before any slow work."""
     if not force and (file := _first_foreign_file(path)):
-        raise UserError(f"{_reason(file, path)} Move it away, write somewhere else, or add --force to replace it.")
+        raise UserError(
+            f"{_reason(file, path)} Move it away, write somewhere else, "
+            "or add --force (in Python, force=True) to replace it."
+        )
 
 
 def check_not_data(outputs: Iterable[Path], data: Iterable[str | None]) -> None:

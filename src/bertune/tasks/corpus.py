@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from bertune.config.schema import Config, DataConfig
-from bertune.data.files import Columns, Need, Table
+from bertune.data.files import Columns, Need, Table, read_table
 from bertune.data.files.flags import FLAG_COLUMNS
 from bertune.data.files.heuristics import LABEL_NAMES, fold, name_rank
 from bertune.data.labels import tidy
@@ -47,13 +48,17 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
 
     A task that is given by name is fitted to the training rows. One that is already fitted is used as it is.
     """
+    if isinstance(task, str) and task not in TASK_TYPES:
+        raise UserError(f"There is no task {task}. Choose from {', '.join(TASK_TYPES)}.")
     task_class = TASK_TYPES[task] if isinstance(task, str) else type(task)
     given = dict(tables or {})
     if "test" not in task_class.reader.SOURCE_SPLITS:  # then a test split that the user gives is not read either
         data = replace(data, test=None)
         given.pop("test", None)
     tables = load_tables(data, {*task_class.reader.SOURCE_SPLITS, *given}, given)
-    train = task_class.reader.read(tables.pop("train"), data, "required")
+    table = tables.pop("train")
+    known = None if isinstance(task, str) else task.training_data
+    train = task_class.reader.read(table, like_training(data, known.columns, table) if known else data, "required")
     if isinstance(task, str):
         task = task_class.fit(train, data)
 
@@ -84,6 +89,26 @@ def read_corpus(task: str | Task, data: DataConfig, seed: int, tables: Mapping[s
     notes = list(dict.fromkeys(notes + filter_notes + _overlap_notes(splits)))  # one file may serve as several splits
     source = train.table.origin if "train" in given else find_source(data)
     return Corpus(source, train.table.form, train.columns, task, splits, notes)
+
+
+def read_new_data(task: Task, data: DataConfig, tables: Mapping[str, Table]) -> Corpus:
+    """Only a validation or a test split, for a model that is trained already."""
+    assert task.training_data is not None
+    columns, splits, notes = task.training_data.columns, {}, []
+    for name, file in (("validation", data.validation), ("test", data.test)):
+        if not file:
+            continue
+        table = tables.get(name) or read_table(Path(file).expanduser(), data)
+        options = like_training(data, columns, table)
+        need: Need = "required" if name == "validation" else "optional" if options.label else "ignored"
+        rows = task.reader.read(table, options, need)
+        if len(rows.columns.texts) != len(columns.texts):
+            raise UserError(f"{table.origin} must have the columns of texts that training had: {columns.texts}.")
+        if unlabelled := name == "test" and _is_unlabelled(rows, task):
+            rows = replace(rows, labels=None, not_labels={})
+        splits[name] = _limit(_to_split(rows, None if unlabelled else task), name, task, data, EVAL_SUBSET_SEED)
+        notes += table_notes(rows, None if unlabelled else task)
+    return Corpus("", "", columns, task, splits, notes)
 
 
 def _test_label(table: Table, train: Rows) -> Need:

@@ -25,7 +25,7 @@ from bertune.errors import UserError
 from bertune.nn.pretrained import load_tokenizer, model_max_length
 from bertune.nn.vocabulary import extend_tokenizer
 from bertune.tasks import Task
-from bertune.tasks.corpus import Corpus, read_corpus
+from bertune.tasks.corpus import Corpus, read_corpus, read_new_data
 from bertune.tasks.examples import Examples
 from bertune.training.building import resolve_model, vocabulary_digest
 from bertune.training.loaders import EvaluationLoader, Process, TrainingLoader
@@ -42,7 +42,7 @@ class TextDataModule(LightningDataModule):
         source: In the place of `train`: a data set in `conf/data/` such as "imdb", a Hub id or a local copy.
         model: A Hub id, a folder, or a name in `conf/model/` such as "bert_tiny".
         task: A task's name, by default "classification" or that of the `source`. To give new data to an existing
-            module, pass `module.task`.
+            module, pass `module.task`; `train` may then be left out.
         seed: Sets the order of the batches, and the rows that `limit_train` keeps.
         extra_tokens, model_revision: As the keys `model.extra_tokens` and `model.revision`.
         limit_train_batches: As the key `trainer.limit_train_batches`.
@@ -71,16 +71,29 @@ class TextDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.seed, self.limit_train_batches = seed, limit_train_batches
-        paths, tables = paths_and_tables(train, validation, test, named=options.get("labels") is None)
+        paths, tables = paths_and_tables(train, validation, test, class_names=options.get("labels") is None)
+        if source and paths and "name" not in options and preset("data", str(source)):
+            raise UserError(f"source={source!r} brings its own splits. Give either source, or train.")
         if isinstance(task, Task) and (known := task.training_data):
             text = {key: value for key, value in asdict(known.text).items() if key != "typed_specials"}
             options, extra_tokens = text | options, extra_tokens or known.extra_tokens
-        named = preset("data", str(source)) if source and "name" not in options and not Path(source).exists() else None
-        settings = named or preset("data", "file") or defaults()
-        given = paths | {"source": None if named or not source else os.fspath(source)}
-        self.config = validate(DataConfig, settings["data"] | given | options)
+        elif train is None and source is None and "name" not in options:
+            raise UserError("Give TextDataModule train= or source=, or to use a trained module, task=module.task.")
 
-        corpus = read_corpus(task or settings["task"], self.config, seed, tables)
+        # `source` names either a built-in data set, which brings its own defaults, or a place to read from.
+        is_built_in = source and "name" not in options and not Path(source).exists()
+        built_in = preset("data", str(source)) if is_built_in else None
+        settings = built_in or preset("data", "file") or defaults()
+        if source and not built_in:
+            paths["source"] = os.fspath(source)
+        without_training = isinstance(task, Task) and train is None and source is None
+        placeholder = {"train": IN_MEMORY} if without_training else {}  # the schema requires one
+        self.config = validate(DataConfig, settings["data"] | paths | placeholder | options)
+
+        if isinstance(task, Task) and without_training:
+            corpus = read_new_data(task, self.config, tables)
+        else:
+            corpus = read_corpus(task or settings["task"], self.config, seed, tables)
         self.notes = list(corpus.notes)
         name = resolve_model(model)
         words = validate(ModelConfig, {"name": name, "freeze": 0, "extra_tokens": extra_tokens}).extra_words()
@@ -90,9 +103,8 @@ class TextDataModule(LightningDataModule):
             extend_tokenizer(tokenizer, words)
         self.encoder = self._text_encoder(tokenizer, limit, corpus)
 
-        labels = corpus.splits["train"].labels
-        assert labels is not None
-        counts = Counter(label for label in labels if isinstance(label, str))
+        labels = corpus.splits["train"].labels if "train" in corpus.splits else None
+        counts = Counter(label for label in ([] if labels is None else labels) if isinstance(label, str))
         class_counts = [counts[label] for label in corpus.task.labels] if counts else []
         data = TrainingData(corpus.columns, self.encoder.settings, vocabulary_digest(tokenizer), words, class_counts)
         self.task = replace(corpus.task, training_data=data)
@@ -119,6 +131,8 @@ class TextDataModule(LightningDataModule):
 
     def examples(self, split: str) -> Examples:
         """A split's examples. They are tokenised at their first use, and cached on disk."""
+        if split not in self.corpus.splits:
+            raise UserError(f"This data has no {split} split. Give TextDataModule one, with {split}=.")
         if split not in self._examples:
             max_length = self.config.train_length if split == "train" else None
             self._examples[split] = examples_of(self.corpus, split, self.encoder, max_length)
@@ -126,21 +140,35 @@ class TextDataModule(LightningDataModule):
 
     @cached_property
     def sampler(self) -> RandomBatches:
-        keys = self.corpus.splits["train"].keys[self.examples("train").windows.rows]
+        rows = self.examples("train").windows.rows
+        keys = self.corpus.splits["train"].keys[rows]
         return RandomBatches(keys, self.config.batch_size, self.seed, self.limit_train_batches)
+
+    @property
+    def batch_size(self) -> int:
+        """Lightning's batch size finder sets this."""
+        return self.config.batch_size
+
+    @batch_size.setter
+    def batch_size(self, rows: int) -> None:
+        self.config.batch_size = rows
+        vars(self).pop("sampler", None)
 
     def prepare_data(self) -> None:
         """One process on each machine fills the cache, and the others then read it."""
-        for split in ("train", "validation"):
+        for split in self.corpus.splits.keys() - {"test"}:
             self.examples(split)
 
     def setup(self, stage: str) -> None:
-        if stage == "fit":  # forget an earlier fit. If this one resumes, `load_state_dict` comes next
-            self.load_state_dict({"epoch": 0, "batches_done": 0})
+        """Forget the position of an earlier fit. If this one resumes, `load_state_dict` comes next."""
+        vars(self).pop("sampler", None)
+
+    teardown = setup
 
     def train_dataloader(self) -> TrainingLoader:
         accumulate = self.trainer.accumulate_grad_batches if self.trainer else 1
-        return TrainingLoader(self.examples("train"), self.sampler, accumulate, self._process())
+        overfit = self.trainer is not None and self.trainer.overfit_batches > 0
+        return TrainingLoader(self.examples("train"), self.sampler, accumulate, self._process(), reshuffle=not overfit)
 
     def val_dataloader(self) -> EvaluationLoader:
         return EvaluationLoader.by_length(
@@ -148,8 +176,8 @@ class TextDataModule(LightningDataModule):
         )
 
     def test_dataloader(self) -> EvaluationLoader:
-        if "test" not in self.corpus.splits or self.corpus.splits["test"].labels is None:
-            raise UserError("This data has no labelled test split. Give TextDataModule one, with test=.")
+        if self.examples("test").labels is None:
+            raise UserError("The test split has no labels to score against. Use trainer.predict.")
         return EvaluationLoader.by_length(self.examples("test"), self.corpus.splits["test"], self._process())
 
     def predict_dataloader(self) -> EvaluationLoader:
@@ -170,8 +198,9 @@ class TextDataModule(LightningDataModule):
         return {"epoch": self.sampler.epoch, "batches_done": done}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self.sampler.epoch = state_dict["epoch"]
-        self.sampler.resumed_at = state_dict["epoch"], state_dict["batches_done"]
+        if self.trainer and self.trainer.state.fn == "fit":
+            self.sampler.epoch = state_dict["epoch"]
+            self.sampler.resumed_at = state_dict["epoch"], state_dict["batches_done"]
 
     def __getstate__(self) -> dict[str, object]:
         """A copy reads its tokens from the cache, and belongs to no Trainer."""
@@ -184,11 +213,11 @@ def examples_of(corpus: Corpus, name: str, encoder: TextEncoder, max_length: int
 
 
 def paths_and_tables(
-    train: object, validation: object, test: object, named: bool
+    train: object, validation: object, test: object, class_names: bool
 ) -> tuple[dict[str, str], dict[str, Table]]:
     """The `data.*` setting of each split that is given, and the tables of those that are in memory.
 
-    With `named`, a Dataset's class indices become its class names.
+    With `class_names`, a Dataset's class indices become its class names.
     """
     paths, tables = {}, {}
     for split, data in {"train": train, "validation": validation, "test": test}.items():
@@ -196,5 +225,5 @@ def paths_and_tables(
             paths[split] = os.fspath(data)
         elif data is not None:
             paths[split] = IN_MEMORY
-            tables[split] = data if isinstance(data, Table) else as_table(data, f"the {split} data", named)
+            tables[split] = data if isinstance(data, Table) else as_table(data, f"the {split} data", class_names)
     return paths, tables

@@ -33,6 +33,7 @@ class TrainingBatch(Batch):
     """One rank's part of a batch."""
 
     examples: Examples  # of the whole split
+    accumulate: int  # the batches in an optimiser step, as the loader took them to be
     global_examples: int  # in the batch, over all ranks
     global_tokens: int
     step_share: float  # the batch's share of the loss of its optimiser step, which is below 1 with accumulation
@@ -52,6 +53,7 @@ class TrainingLoader:
     sampler: RandomBatches  # Lightning calls its `set_epoch`
     accumulate: int
     process: Process
+    reshuffle: bool = True  # False repeats the first epoch's batches
 
     batch_sampler = None  # Lightning expects this attribute beside `sampler`
 
@@ -69,6 +71,8 @@ class TrainingLoader:
                 yield current.result()
 
     def _pack_jobs(self) -> Iterator[Callable[[], TrainingBatch]]:
+        if not self.reshuffle:
+            self.sampler.set_epoch(0)
         seed = self.sampler.seed, self.sampler.epoch
         terms = self.examples.task.loss_terms(self.examples.windows)  # how many each example adds to the loss
         for step in batched(self.sampler, self.accumulate):
@@ -87,6 +91,7 @@ class TrainingLoader:
         return TrainingBatch(
             **vars(packed),
             examples=self.examples,
+            accumulate=self.accumulate,
             global_examples=len(indices),
             global_tokens=int(lengths.sum()),
             step_share=step_share,

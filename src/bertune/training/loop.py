@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lightning import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from bertune.errors import UserError
 from bertune.runs import Run
@@ -55,7 +56,9 @@ def train(
             callbacks.append(keep_best := KeepBest(run, setup, meter, on_score))
         callbacks += [*extra, *_early_stopping(setup), SeedDropout(config.seed)]
 
-        trainer = setup.placement.trainer(callbacks, logger=list(loggers), default_root_dir=checkpoint.parents[1])
+        trainer = setup.placement.trainer(
+            callbacks, logger=list(loggers) or DummyLogger(), default_root_dir=checkpoint.parents[1]
+        )
         if module.task.VALIDATE_BEFORE_TRAINING and not resuming:
             trainer.validate(module, data, verbose=False)
         trainer.fit(module, data, ckpt_path=checkpoint if resuming else None)

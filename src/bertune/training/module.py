@@ -1,11 +1,13 @@
 """The LightningModule: a pretrained encoder with a head for any task."""
 
-import math
 import os
-from collections.abc import Callable
-from dataclasses import fields, replace
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
@@ -25,8 +27,11 @@ from bertune.core.quiet import quiet_libraries
 from bertune.core.records import Record
 from bertune.errors import UserError
 from bertune.inference.engine import TorchEngine
+from bertune.inference.manifest import BEST_RECORD
+from bertune.inference.runtime import is_export
 from bertune.inference.saved import save_model
 from bertune.nn.heads import Head
+from bertune.runs import Run
 from bertune.tasks import Task, task_from_dict
 from bertune.training.building import build_model
 from bertune.training.callbacks.cpu import SparseEmbeddingGradients
@@ -55,7 +60,7 @@ class FineTuneModule(LightningModule):
         verbose: Whether to print the `notes`, such as what was kept of a fine-tuned model's head.
 
     Attributes:
-        predictions, metrics: Of the latest validation or test.
+        metrics: The scores of the latest validation or test.
     """
 
     class_weights: Tensor | None
@@ -92,12 +97,21 @@ class FineTuneModule(LightningModule):
         if head == "custom":
             raise UserError("This checkpoint has your own head. Name it: load_from_checkpoint(path, head=YourHead).")
         head_class = None if isinstance(head, str) else head
+        if total_steps is not None and total_steps < 1:
+            raise UserError(f"total_steps={total_steps} is not allowed: it must be above 0.")
+        if inference_precision not in (None, "auto", "32"):
+            raise UserError(f'inference_precision={inference_precision!r} is not allowed: it must be "auto" or "32".')
+        if head_options and not head_class:
+            raise UserError("head_options are for a head class of your own.")
 
-        # A checkpoint holds plain data only, so that loading one never runs code that it names.
-        model, task, head = os.fspath(model), self.task.to_dict(), "custom" if head_class else head
+        model = str(Path(model).absolute()) if Path(model).exists() else os.fspath(model)
         lr = float((preset("model", model) or defaults())["optim"]["lr"]) if lr is None else lr
         self.save_hyperparameters(ignore=["log_metrics", "verbose"], logger=log_metrics)
         self.total_steps, self.inference_precision, self.log_metrics = total_steps, inference_precision, log_metrics
+        optim = {"weight_decay": weight_decay, "schedule": schedule, "warmup": warmup, "layer_decay": layer_decay}
+        self.optim_config = validate(OptimConfig, optim | {"lr": lr})
+        self.lr = float(self.optim_config.lr)  # Lightning's learning rate finder sets this attribute
+        self.schedule = Schedule(1, float(warmup), decays=schedule == "linear")
 
         settings = {"name": model, "revision": revision, "pretrained": pretrained, "extra_tokens": data.extra_tokens}
         model_config = validate(ModelConfig, settings | {"freeze": freeze, "dropout": dropout})
@@ -114,7 +128,6 @@ class FineTuneModule(LightningModule):
             },
         )
         self.task.check_head(head_config)
-        self.schedule = Schedule(1, self._optim_config().warmup, decays=schedule == "linear")
         with quiet_libraries():
             self.network, self.tokenizer, self.manifest, self.notes = build_model(
                 self.task, model_config, head_config, head_class
@@ -141,11 +154,17 @@ class FineTuneModule(LightningModule):
         Without `force`, a folder with files that bertune did not write is refused.
         """
         if self._trainer is None or self.trainer.is_global_zero:
+            path = Path(folder).expanduser().resolve()
+            if Run(path).exists or (path / BEST_RECORD).exists() or is_export(path) or path == Path.cwd():
+                raise UserError(f"{folder} holds a run or an export, or is the working directory. Name a new folder.")
             check_finite(self)
-            with quiet_libraries(), writing(Path(folder).expanduser().absolute(), force) as draft:
+            with quiet_libraries(), writing(path, force) as draft:
                 save_model(draft, self.network, self.tokenizer, self.manifest)
 
     def setup(self, stage: str) -> None:
+        # Not in __init__, since a subclass may save its own arguments after that.
+        self.hparams.update({name: _as_plain_data(value) for name, value in self.hparams.items()})
+        self._hparams_initial = deepcopy(self.hparams)  # what loggers get
         precision = str(self.trainer.precision)
         if not precision.endswith("mixed") and precision != "32-true":
             raise UserError(f"precision={precision} is not supported. Use 32-true, bf16-mixed or 16-mixed.")
@@ -159,21 +178,29 @@ class FineTuneModule(LightningModule):
         attached = any(isinstance(callback, SparseEmbeddingGradients) for callback in callbacks)
         return [] if attached else [SparseEmbeddingGradients()]
 
-    def on_before_batch_transfer(
-        self, batch: TrainingBatch | EvaluationBatch, dataloader_idx: int
-    ) -> TrainingBatch | EvaluationBatch:
+    def on_load_checkpoint(self, checkpoint: dict) -> None:
+        stored = checkpoint.get("hyper_parameters", {}).get("task")
+        if stored and stored["labels"] != self.task.labels:
+            raise UserError("This checkpoint is for other labels than the module. Open it with load_from_checkpoint.")
+
+    def _check_batch(self, batch: TrainingBatch | EvaluationBatch, kind: type[Batch]) -> None:
         """Other data may number the classes or the tokens differently, and would give wrong results silently."""
-        task = batch.examples.task
-        if task is not self.task and _encoding_of(task) != _encoding_of(self.task):
+        if not isinstance(batch, kind):
+            raise UserError("FineTuneModule takes its batches from the matching loader of a TextDataModule.")
+        task, training = batch.examples.task, kind is TrainingBatch
+        if task is not self.task and _encoding_of(task, training) != _encoding_of(self.task, training):
             raise UserError(
-                "This data was prepared for other labels or another tokenizer than the module was. "
+                "This data was prepared with other labels, columns or text settings than the module was. "
                 "Build its TextDataModule with the same model=, and with task=module.task."
             )
-        return batch
+
+    def _log(self, values: Mapping[str, Tensor | float], **options: Any) -> None:
+        self.log_dict(values, logger=None if self.log_metrics else False, **options)
 
     # Training
 
     def training_step(self, batch: TrainingBatch, batch_idx: int) -> Tensor:
+        self._check_batch(batch, TrainingBatch)
         *earlier, last = batch.micro_batches(CPU_MICRO_BATCH_TOKENS)
         accumulate, earlier_loss = self.trainer.accumulate_grad_batches, 0.0
         for micro_batch in earlier:  # Lightning runs the backward pass of the last one, and syncs the ranks then
@@ -182,30 +209,28 @@ class FineTuneModule(LightningModule):
                 (loss / accumulate).backward()
             earlier_loss += loss.item()
         loss = earlier_loss + self.summed_loss(last) * batch.loss_scale
-        if self.log_metrics:
-            mean_loss = loss.detach() / (accumulate * batch.step_share or 1)
-            self.log("train/loss", mean_loss, prog_bar=True, batch_size=batch.global_examples)
+        mean_loss = loss.detach() / (batch.accumulate * batch.step_share or 1)
+        self._log({"train/loss": mean_loss}, prog_bar=self.log_metrics, batch_size=batch.global_examples)
         return loss
 
     def summed_loss(self, batch: Batch) -> Tensor:
-        """The training objective. Override it to train with another."""
+        """The sum of the losses of a batch or micro-batch. Override it to train with another objective."""
         losses = self.network.head.losses(self(batch), batch)
         return (losses if self.class_weights is None else losses * self.class_weights[batch.targets]).sum()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         self.schedule.steps = self._count_steps()
-        optimizer = build_optimizer(self.network, self._optim_config())
+        optimizer = build_optimizer(self, self.network, replace(self.optim_config, lr=self.lr))
         scheduler = LambdaLR(optimizer, self.schedule)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def _optim_config(self) -> OptimConfig:
-        """From `hparams`, where Lightning's learning rate finder puts its result."""
-        return validate(OptimConfig, {field.name: self.hparams[field.name] for field in fields(OptimConfig)})
-
     def _count_steps(self) -> int:
-        if math.isinf(steps := self.total_steps or self.trainer.estimated_stepping_batches):
+        trainer, needs_end = self.trainer, self.schedule.decays or self.schedule.warmup
+        if self.total_steps or not needs_end:
+            return self.total_steps or 1
+        if trainer.max_steps == -1 and trainer.max_epochs in (-1, 1000):  # Lightning takes no limit to mean 1,000
             raise UserError("The schedule needs an end: give the Trainer max_epochs or max_steps, or set total_steps.")
-        return max(1, int(steps))
+        return max(1, int(trainer.estimated_stepping_batches))
 
     def on_train_start(self) -> None:
         self.zero_grad()
@@ -234,24 +259,27 @@ class FineTuneModule(LightningModule):
         optimizer_closure: Callable[[], object] | None = None,
     ) -> None:
         super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
-        self.zero_grad()
+        self.zero_grad()  # here, and not in `optimizer_zero_grad`
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
         """Lightning calls this after `training_step`, where it would erase the gradients of micro-batches."""
 
     # Validation, test and prediction
 
-    def validation_step(self, batch: EvaluationBatch, batch_idx: int) -> None:
-        self._evaluator_for(batch).add(batch)
+    def validation_step(self, batch: EvaluationBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluator_for(batch, dataloader_idx).add(batch)
 
     test_step = validation_step
 
-    def predict_step(self, batch: EvaluationBatch, batch_idx: int) -> list[Record]:
+    def predict_step(self, batch: EvaluationBatch, batch_idx: int, dataloader_idx: int = 0) -> list[Record]:
         """For each row: its `row` number, its texts, its `prediction` and whatever else the task gives."""
-        return self._evaluator_for(batch).predict(batch)
+        return self._evaluator_for(batch, dataloader_idx).predict(batch)
 
-    def _evaluator_for(self, batch: EvaluationBatch) -> Evaluator:
+    def _evaluator_for(self, batch: EvaluationBatch, dataloader_idx: int) -> Evaluator:
+        if dataloader_idx:
+            raise UserError("FineTuneModule evaluates one loader at a time. Call the Trainer once for each.")
         if self.evaluator is None:
+            self._check_batch(batch, EvaluationBatch)
             self.evaluator = Evaluator(TorchEngine(self.network, self.device, self.manifest.precision), batch)
         return self.evaluator
 
@@ -266,7 +294,7 @@ class FineTuneModule(LightningModule):
             self.predictions = self.evaluator.gather_predictions(self.trainer)
             self.metrics = self.task.scorer.score(self.predictions) if self.predictions else {}
             scores = {f"{split}/{name}": value for name, value in self.metrics.items()}
-            self.log_dict(scores, logger=self.log_metrics and None, sync_dist=True)
+            self._log(scores, sync_dist=True)
 
     def _drop_evaluator(self) -> None:
         """It holds outputs, and a copy of the weights that the next step makes stale."""
@@ -276,7 +304,18 @@ class FineTuneModule(LightningModule):
     on_validation_end = on_test_end = on_predict_end = _drop_evaluator
 
 
-def _encoding_of(task: Task) -> object:
-    """All that decides the numbers in a batch, apart from its length."""
+def _encoding_of(task: Task, training: bool) -> object:
+    """All that decides the numbers in a batch. The length may differ in evaluation, since that saves nothing."""
     data = task.training_data
-    return task, data and (data.tokenizer_digest, data.text.clean)
+    return task, data and (data.tokenizer_digest, len(data.columns.texts), data.text if training else data.text.clean)
+
+
+def _as_plain_data(value: object) -> object:
+    """A checkpoint holds no pickled object and no class to import, so loading one never runs code that it names."""
+    if isinstance(value, Task):
+        return value.to_dict()
+    if isinstance(value, type) and issubclass(value, Head):
+        return "custom"
+    if isinstance(value, np.generic):
+        return value.item()
+    return str(Path(value).absolute()) if isinstance(value, os.PathLike) else value

@@ -24,7 +24,6 @@ def steps_within_budget(setup: TrainingSetup, budget: float) -> int:
     setup.module.total_steps = 1  # any length will do, as the probe holds the learning rate at 0
     trainer = setup.placement.trainer([ReuseCpuMemory(), probe], limit_val_batches=0)
     trainer.fit(setup.module, setup.data)
-    setup.data.sampler.set_epoch(0)
     tokens = probe.tokens_per_second * (budget - probe.seconds)
     return broadcast(trainer, max(1, TokenCounts(setup).steps_for(tokens)))
 

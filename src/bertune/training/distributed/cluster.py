@@ -1,4 +1,4 @@
-"""ModelWarning this process's rank when torchrun, srun or the user has started several for one run."""
+"""Finding this process's rank when torchrun, srun or the user has started several for one run."""
 
 import os
 from dataclasses import dataclass
