@@ -1,4 +1,4 @@
-"""GlobalBatch runs on a GPU. The kernels' own tests are in test_attention.py and test_encoder.py."""
+"""Whole runs on a GPU. The kernels' own tests are in test_attention.py and test_encoder.py."""
 
 import json
 

@@ -101,8 +101,6 @@ class FineTuneModule(LightningModule):
             raise UserError(f"total_steps={total_steps} is not allowed: it must be above 0.")
         if inference_precision not in (None, "auto", "32"):
             raise UserError(f'inference_precision={inference_precision!r} is not allowed: it must be "auto" or "32".')
-        if head_options and not head_class:
-            raise UserError("head_options are for a head class of your own.")
 
         model = str(Path(model).absolute()) if Path(model).exists() else os.fspath(model)
         lr = float((preset("model", model) or defaults())["optim"]["lr"]) if lr is None else lr
