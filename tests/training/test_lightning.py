@@ -136,7 +136,7 @@ def test_loaders_and_forward_need_no_trainer(pair, model_folder, tmp_path):
     texts = list(data.corpus.splits["validation"].texts())
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")
     stock = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "saved")
-    inputs = tokenizer([texts[row][0] for row in batch.rows], padding=True, return_tensors="pt")
+    inputs = tokenizer([texts[row][0] for row in batch.example_indices], padding=True, return_tensors="pt")
     torch.testing.assert_close(module(batch), stock(**inputs).logits, atol=1e-5, rtol=1e-4)
 
     trainer = trainer_for(max_epochs=10)
@@ -299,7 +299,7 @@ def test_a_checkpoint_for_testing_leaves_the_training_loader_whole_and_must_have
 
 def test_overfitting_repeats_one_batch_and_a_trainer_without_an_end_is_refused(pair):
     rows = []
-    record = on(train_batch_start=lambda _, __, batch, ___: rows.append(batch.rows.tolist()))
+    record = on(train_batch_start=lambda _, __, batch, ___: rows.append(batch.example_indices.tolist()))
     trainer_for(record, overfit_batches=1, max_epochs=3).fit(*pair())
     assert rows == [rows[0]] * 3
     with pytest.raises(UserError, match="max_epochs"):

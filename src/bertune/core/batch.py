@@ -28,12 +28,13 @@ class Batch:
     targets: Tensor | None  # [N, ...]
     # These stay on the host, so that planning a step never waits for a GPU.
     lengths: np.ndarray  # [B]
-    rows: np.ndarray  # [B], each sequence's index in `Examples`; the sequences of one example are adjacent
+    max_seqlen: int  # no sequence is longer
+    example_indices: np.ndarray  # [B], each sequence's index in `Examples`; the sequences of one example are adjacent
     cu_outputs: np.ndarray  # [B + 1]; sequence i gives outputs[cu_outputs[i] : cu_outputs[i + 1]]
 
     @staticmethod
-    def pack(sequences: Sequence[Encoded], rows: np.ndarray | None = None) -> "Batch":
-        rows = np.arange(len(sequences)) if rows is None else rows
+    def pack(sequences: Sequence[Encoded], example_indices: np.ndarray | None = None) -> "Batch":
+        indices = np.arange(len(sequences)) if example_indices is None else example_indices
         lengths, outputs = np.array([(len(sequence.ids), sequence.output_count) for sequence in sequences]).T
         cu_seqlens = np.concatenate([[0], lengths.cumsum()])
 
@@ -49,10 +50,11 @@ class Batch:
             positions=torch.from_numpy(np.arange(cu_seqlens[-1]) - cu_seqlens[:-1].repeat(lengths)),
             cu_seqlens=torch.from_numpy(cu_seqlens).int(),
             output_tokens=output_tokens,
-            example_of_output=torch.from_numpy((np.diff(rows, prepend=rows[0]) != 0).cumsum().repeat(outputs)),
+            example_of_output=torch.from_numpy((np.diff(indices, prepend=indices[0]) != 0).cumsum().repeat(outputs)),
             targets=None if sequences[0].targets is None else concatenate("targets"),
             lengths=lengths,
-            rows=rows,
+            max_seqlen=int(lengths.max()),
+            example_indices=indices,
             cu_outputs=np.concatenate([[0], outputs.cumsum()]),
         )
 
@@ -61,7 +63,8 @@ class Batch:
         count = -(-len(self.ids) // max_tokens)
         if count == 1 or not self.ids.is_cpu:
             return [self]
-        starts = np.flatnonzero(np.diff(self.rows, prepend=-1, append=-1))  # each example's first sequence, then B
+        # Each example's first sequence, and then B.
+        starts = np.flatnonzero(np.diff(self.example_indices, prepend=-1, append=-1))
         ideal_cuts = np.linspace(0, len(self.ids), count + 1)[:, None]
         cuts = np.unique(np.abs(self.cu_seqlens.numpy()[starts] - ideal_cuts).argmin(1))
         return [self._slice(starts[first], starts[end], first) for first, end in pairwise(cuts)]
@@ -80,7 +83,8 @@ class Batch:
             example_of_output=self.example_of_output[outputs] - examples_before,
             targets=None if self.targets is None else self.targets[outputs],
             lengths=self.lengths[first:end],
-            rows=self.rows[first:end],
+            max_seqlen=int(self.lengths[first:end].max()),
+            example_indices=self.example_indices[first:end],
             cu_outputs=self.cu_outputs[first : end + 1] - outputs.start,
         )
 
@@ -91,12 +95,17 @@ class Batch:
         return self._map_tensors(Tensor.pin_memory)
 
     def _map_tensors(self, function: Callable[[Tensor], Tensor]) -> Self:
-        changes: dict = {name: function(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return replace(self, **changes)
+        return self.with_tensors({name: function(tensor) for name, tensor in self.tensors().items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def with_tensors(self, tensors: dict) -> Self:
+        return replace(self, **tensors)
 
     def padded_view(self) -> tuple[Tensor, Tensor]:
         """The batch as if it were padded: each cell's index into the T tokens, and its attention mask. Both [B, L]."""
-        index = self.cu_seqlens[:-1, None] + torch.arange(int(self.lengths.max()), device=self.cu_seqlens.device)
+        index = self.cu_seqlens[:-1, None] + torch.arange(self.max_seqlen, device=self.cu_seqlens.device)
         return index.clamp(max=len(self.ids) - 1), index < self.cu_seqlens[1:, None]
 
     def sequence_of_token(self) -> Tensor:

@@ -41,15 +41,15 @@ class Scoring:
 
     def __init__(self, engine: Engine, examples: Examples) -> None:
         self.engine, self.examples = engine, examples
-        self.pieces: dict[int, list[SequenceOutput]] = {}  # by the example's index
+        self.outputs: dict[int, list[SequenceOutput]] = {}  # by the example's index
         self.tokens = int(examples.lengths.sum())
         self.half_precision = engine.uses_half_precision(self.tokens)
 
     def add(self, sequences: Sequence[Encoded], indices: np.ndarray, outputs: Sequence[np.ndarray]) -> None:
         """Keep the outputs of some sequences. `indices` says which example each sequence belongs to."""
-        self.pieces |= {index: [] for index in indices.tolist()}
+        self.outputs |= {index: [] for index in indices.tolist()}
         for index, sequence, output in zip(indices.tolist(), sequences, outputs, strict=True):
-            self.pieces[index].append(self.examples.task.compact_output(SequenceOutput(sequence, output)))
+            self.outputs[index].append(self.examples.task.compact_output(SequenceOutput(sequence, output)))
 
     def run_all(self, bar: Bar | None) -> None:
         batches = self._batches(np.arange(len(self.examples)))
@@ -67,7 +67,7 @@ class Scoring:
     def finished_rows(self) -> np.ndarray:
         """The rows that have outputs for all of their examples."""
         rows = self.examples.windows.rows
-        return np.setdiff1d(rows, np.delete(rows, list(self.pieces)))
+        return np.setdiff1d(rows, np.delete(rows, list(self.outputs)))
 
     def answers(self, texts: Iterable[Text], rows: np.ndarray | None = None) -> list[Record]:
         """One for each of the `rows`, by default all, with its `label` if it has one.
@@ -99,6 +99,6 @@ class Scoring:
 
     def _answer(self, row: int, text: Text) -> Record:
         examples = self.examples
-        pieces = [piece for index in examples.of_row(row) for piece in self.pieces[index]]
-        answer = examples.task.answer(text, examples.tokens[row], pieces, examples.encoder)
+        outputs = [output for index in examples.of_row(row) for output in self.outputs[index]]
+        answer = examples.task.answer(text, examples.tokens[row], outputs, examples.encoder)
         return answer if examples.labels is None else {"label": examples.labels[row]} | answer

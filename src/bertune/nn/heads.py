@@ -135,7 +135,7 @@ class ListwiseHead(Head):
     def losses(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None
         examples = batch.example_of_output[:, None].expand_as(outputs)
-        zeros = outputs.new_zeros(len(batch.rows), outputs.shape[1])
+        zeros = outputs.new_zeros(len(batch.example_indices), outputs.shape[1])
         highest = zeros.scatter_reduce(0, examples, outputs.detach(), "amax", include_self=False)
         shifted = outputs - highest.gather(0, examples)
         totals = zeros.scatter_add(0, examples, shifted.exp()).gather(0, examples)

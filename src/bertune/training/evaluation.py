@@ -22,16 +22,16 @@ class Evaluator:
     def add(self, batch: EvaluationBatch) -> None:
         parts = batch.micro_batches(self.engine.batch_tokens * 2)  # only a very long row makes more than one
         outputs = [output for part in parts for output in self.engine.run(part, self.scoring.half_precision)]
-        self.scoring.add(batch.sequences, batch.rows, outputs)
+        self.scoring.add(batch.sequences, batch.example_indices, outputs)
 
     def predict(self, batch: EvaluationBatch) -> list[Record]:
         """The batch must hold whole rows."""
         self.add(batch)
         examples = self.scoring.examples
-        rows = np.unique(examples.windows.rows[batch.rows])
+        rows = np.unique(examples.windows.rows[batch.example_indices])
         chosen = self.split.select(rows)
         answers = self.scoring.answers(texts := list(chosen.texts()), rows)
-        self.scoring.pieces.clear()
+        self.scoring.outputs.clear()
         return [
             {"row": number, **examples.task.fields(text), **as_plain(answer)}
             for number, text, answer in zip(chosen.numbers.tolist(), texts, answers, strict=True)
@@ -39,9 +39,9 @@ class Evaluator:
 
     def gather_predictions(self, trainer: Trainer) -> list[Record]:
         """Those of all ranks, in the order of the rows. A Trainer's `limit_val_batches` leaves some rows out."""
-        for pieces in all_gather(trainer, self.scoring.pieces):
-            self.scoring.pieces |= pieces
-        if not all(np.isfinite(piece.outputs).all() for pieces in self.scoring.pieces.values() for piece in pieces):
+        for outputs in all_gather(trainer, self.scoring.outputs):
+            self.scoring.outputs |= outputs
+        if not all(np.isfinite(one.outputs).all() for outputs in self.scoring.outputs.values() for one in outputs):
             raise diverged(trainer.global_step)
         rows = self.scoring.finished_rows()
         return self.scoring.answers(self.split.select(rows).texts(), rows)

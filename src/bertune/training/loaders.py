@@ -126,6 +126,6 @@ class EvaluationLoader:
 
     def __iter__(self) -> Iterator[EvaluationBatch]:
         for indices in self.batches:
-            sequences, owners = self.examples.encode(indices)
-            packed = Batch.pack(sequences, owners)
+            sequences, example_indices = self.examples.encode(indices)
+            packed = Batch.pack(sequences, example_indices)
             yield EvaluationBatch(**vars(packed), examples=self.examples, split=self.split, sequences=sequences)

@@ -39,7 +39,7 @@ def flash(batch: Batch) -> Attention:
 
     The public `varlen_attn` wraps this same operator but fixes its dropout at 0.
     """
-    cu_seqlens, longest = batch.cu_seqlens, int(batch.lengths.max())
+    cu_seqlens, longest = batch.cu_seqlens, batch.max_seqlen
     return lambda q, k, v, dropout: torch.ops.aten._flash_attention_forward(
         q, k, v, cu_seqlens, cu_seqlens, longest, longest, dropout, is_causal=False, return_debug_mask=False
     )[0]

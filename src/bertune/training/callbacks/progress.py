@@ -68,7 +68,7 @@ class Progress(Callback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: object, batch: EvaluationBatch, *_: object
     ) -> None:
         assert self._bar and self.module.evaluator
-        self.module.evaluator.scoring.advance(self._bar, np.unique(batch.rows))
+        self.module.evaluator.scoring.advance(self._bar, np.unique(batch.example_indices))
         self._seconds_per_scored_token = 1 / (self._bar.rate * self._tokens_per_row * trainer.world_size)
 
     def _close(self, *_: object, **__: object) -> None:
