@@ -169,7 +169,9 @@ def test_a_nan_fails_the_run_by_the_next_logging_step_and_is_never_saved(train, 
 def test_batches_differ_between_epochs_and_repeat_between_runs(train):
     def orders(*overrides):
         rows = []
-        train(*overrides, callbacks=[on(train_batch_start=lambda _, __, batch, ___: rows.extend(batch.example_indices))])
+        train(
+            *overrides, callbacks=[on(train_batch_start=lambda _, __, batch, ___: rows.extend(batch.example_indices))]
+        )
         return rows[:64], rows[64:]
 
     first, second = orders()

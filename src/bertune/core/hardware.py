@@ -11,6 +11,7 @@ from bertune.errors import UserError, counted
 AUTOCAST_TYPES = {"32-true": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 # On these devices torch's attention refuses dropout where no gradient is needed, as in a frozen layer.
 NO_FUSED_ATTENTION_DROPOUT = {"mps"}
+GRAPH_DEVICES = {"cuda"}  # where kernels can be captured and replayed
 
 
 def set_up(device: torch.device) -> None:

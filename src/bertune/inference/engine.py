@@ -1,20 +1,28 @@
 """Running a network in torch, for inference."""
 
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from bertune.core.batch import Batch
-from bertune.core.hardware import AUTOCAST_TYPES, choose_precision
+from bertune.core.buckets import pad_to_bucket
+from bertune.core.cuda_graphs import CudaGraphs
+from bertune.core.hardware import AUTOCAST_TYPES, GRAPH_DEVICES, choose_precision
 from bertune.core.sequences import Encoded, group_by_length
 from bertune.errors import UserError
 from bertune.inference.scoring import inference_tokens
+from bertune.nn.capture import capture_obstacle, captured_state, has_hooks
 from bertune.nn.dry_run import forward_error
 from bertune.nn.network import Network
 
 SMALL_JOB_FLOPS = 2.5e11  # about a second of fp32 on a small CPU
+MAX_GRAPH_TOKENS = 4096  # larger batches come from large jobs, whose shapes rarely repeat
+MIN_GRAPH_CALLS = 3  # a capture costs as much as a few plain passes
+_REPLAYING = threading.Lock()
 
 
 class TorchEngine:
@@ -23,11 +31,14 @@ class TorchEngine:
     computes_on_padding = False
     workers = 1  # torch spreads each batch over the cores
 
-    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
+    def __init__(self, network: Network, device: torch.device, precision: str, cuda_graphs: bool = False) -> None:
         self.network, self.device = network, device
         self._half_type = AUTOCAST_TYPES[choose_precision(precision, device.type)]
         self._automatic = precision == "auto"
         self.batch_tokens = inference_tokens(device.type)
+        use_graphs = cuda_graphs and device.type in GRAPH_DEVICES and not capture_obstacle(network)
+        self.graphs = CudaGraphs(device, MIN_GRAPH_CALLS) if use_graphs else None
+        self._modules, self._parameters = list(network.modules()), list(network.parameters())
 
     def __getstate__(self) -> dict[str, object]:
         """Prepacked weights cannot be copied or pickled. A copy makes its own when it needs them."""
@@ -63,10 +74,24 @@ class TorchEngine:
     @torch.inference_mode()
     def run(self, batch: Batch, half: bool) -> list[np.ndarray]:
         """The head's activations for each sequence of a batch, in half precision if `half`."""
+        if self.graphs and len(batch.ids) <= MAX_GRAPH_TOKENS and not has_hooks(self._modules, self._parameters):
+            padded = pad_to_bucket(batch).to(self.device)
+            with _REPLAYING:  # until the result has been copied, since the next replay overwrites it
+                values = self.graphs.run(
+                    lambda tensors: self._activations(padded.with_tensors(tensors), half),
+                    padded.tensors(),
+                    key=(padded.max_seqlen, half),
+                    state=captured_state(self._modules, self._parameters),
+                )[: len(batch.example_of_output)].cpu()
+        else:
+            values = self._activations(batch.to(self.device), half).cpu()
+        return np.split(values.numpy(), batch.cu_outputs[1:-1])
+
+    def _activations(self, batch: Batch, half: bool) -> Tensor:
         with self.autocast(half):
-            outputs = (self._half_network if half else self.network)(batch.to(self.device))
+            outputs = (self._half_network if half else self.network)(batch)
         with self.autocast(False):
-            return np.split(self.network.head.activate(outputs).float().cpu().numpy(), batch.cu_outputs[1:-1])
+            return self.network.head.activate(outputs).float()
 
     @torch.inference_mode()
     def states(self, sequences: Sequence[Encoded], cls_only: bool) -> list[np.ndarray]:

@@ -48,11 +48,13 @@ def load(
     precision: str | None = None,
     windows: bool = False,
     device: "str | int | torch.device | None" = None,
+    cuda_graphs: bool = True,
 ) -> "Predictor":
     """Open a run, its `model/`, an export, or any stock Hugging Face model by folder or Hub id.
 
     `head` is needed only for a model trained with your own head class. `precision` is by default that of the
     run's own scoring. With `windows`, long texts are read whole, in overlapping windows, instead of being cut.
+    With `cuda_graphs`, small calls on a GPU are replayed from CUDA graphs once their shape has repeated.
     """
     if precision is not None and precision not in PRECISIONS:
         raise UserError(f"The precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
@@ -83,7 +85,7 @@ def load(
         default = "cuda" if torch.cuda.is_available() else "cpu"
         device = torch.device(default if device is None else device)
         set_up(device)
-        engine = TorchEngine(network.to(device), device, precision or manifest.precision)
+        engine = TorchEngine(network.to(device), device, precision or manifest.precision, cuda_graphs)
         encoder = TextEncoder.like(tokenizer, manifest.text)
     if windows:
         encoder.settings = replace(encoder.settings, truncation="windows")

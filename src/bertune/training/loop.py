@@ -7,6 +7,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
 
+from bertune.core import terminal
 from bertune.errors import UserError
 from bertune.runs import Run
 from bertune.training.callbacks.best_model import KeepBest, ScoreListener
@@ -65,6 +66,8 @@ def train(
         if broadcast(trainer, run and not keep_best.has_validated(trainer.global_step)):
             trainer.validate(module, data, verbose=False)  # the last weights may be the best
     if run:
+        if module.step_summary:
+            terminal.say("Steps", module.step_summary)
         run.update(
             **keep_best.outcome(),
             train_steps=trainer.global_step,

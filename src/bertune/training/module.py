@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -21,7 +22,7 @@ from bertune.config.presets import defaults, preset
 from bertune.config.schema import HeadConfig, ModelConfig, OptimConfig, validate
 from bertune.core import terminal
 from bertune.core.batch import Batch
-from bertune.core.hardware import NO_FUSED_ATTENTION_DROPOUT
+from bertune.core.hardware import GRAPH_DEVICES, NO_FUSED_ATTENTION_DROPOUT
 from bertune.core.overwriting import writing
 from bertune.core.quiet import quiet_libraries
 from bertune.core.records import Record
@@ -30,9 +31,11 @@ from bertune.inference.engine import TorchEngine
 from bertune.inference.manifest import BEST_RECORD
 from bertune.inference.runtime import is_export
 from bertune.inference.saved import save_model
+from bertune.nn.capture import capture_obstacle
 from bertune.nn.heads import Head
 from bertune.runs import Run
 from bertune.tasks import Task, task_from_dict
+from bertune.training import graphed_step
 from bertune.training.building import build_model
 from bertune.training.callbacks.cpu import SparseEmbeddingGradients
 from bertune.training.evaluation import Evaluator
@@ -56,11 +59,13 @@ class FineTuneModule(LightningModule):
             rate that `conf/model/` gives this model.
         total_steps: The length of the learning rate schedule. By default, as many steps as the Trainer will take.
         inference_precision: "32", or "auto" for half precision where it is faster. By default as in training.
+        cuda_graphs: Whether to replay the training step as CUDA graphs, where that is possible.
         log_metrics: Whether metrics go to the Trainer's loggers. Callbacks can always monitor the scores.
         verbose: Whether to print the `notes`, such as what was kept of a fine-tuned model's head.
 
     Attributes:
         metrics: The scores of the latest validation or test.
+        step_summary: After training on a CUDA GPU, how many batches were replayed and why the others were not.
     """
 
     class_weights: Tensor | None
@@ -87,6 +92,7 @@ class FineTuneModule(LightningModule):
         layer_decay: float = 1.0,
         total_steps: int | None = None,
         inference_precision: str | None = None,
+        cuda_graphs: bool = True,
         log_metrics: bool = True,
         verbose: bool = True,
     ) -> None:
@@ -141,6 +147,8 @@ class FineTuneModule(LightningModule):
         self.evaluator: Evaluator | None = None
         self.predictions: list[Record] = []
         self.metrics: dict[str, float] = {}
+        self.cuda_graphs, self.step_summary = cuda_graphs, ""
+        self._graphed: graphed_step.GraphedBackward | None = None
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits: one row for each sequence or, in tasks such as tagging, for each token."""
@@ -199,6 +207,13 @@ class FineTuneModule(LightningModule):
 
     def training_step(self, batch: TrainingBatch, batch_idx: int) -> Tensor:
         self._check_batch(batch, TrainingBatch)
+        loss = self._graphed(batch, batch.loss_scale, self.trainer.accumulate_grad_batches) if self._graphed else None
+        loss = self._plain_loss(batch) if loss is None else loss
+        mean_loss = loss.detach() / (batch.accumulate * batch.step_share or 1)
+        self._log({"train/loss": mean_loss}, prog_bar=self.log_metrics, batch_size=batch.global_examples)
+        return loss
+
+    def _plain_loss(self, batch: TrainingBatch) -> Tensor:
         *earlier, last = batch.micro_batches(CPU_MICRO_BATCH_TOKENS)
         accumulate, earlier_loss = self.trainer.accumulate_grad_batches, 0.0
         for micro_batch in earlier:  # Lightning runs the backward pass of the last one, and syncs the ranks then
@@ -206,19 +221,42 @@ class FineTuneModule(LightningModule):
             with torch.autocast("cpu", enabled=False):
                 (loss / accumulate).backward()
             earlier_loss += loss.item()
-        loss = earlier_loss + self.summed_loss(last) * batch.loss_scale
-        mean_loss = loss.detach() / (batch.accumulate * batch.step_share or 1)
-        self._log({"train/loss": mean_loss}, prog_bar=self.log_metrics, batch_size=batch.global_examples)
-        return loss
+        return earlier_loss + self.summed_loss(last) * batch.loss_scale
 
     def summed_loss(self, batch: Batch) -> Tensor:
         """The sum of the losses of a batch or micro-batch. Override it to train with another objective."""
+        return self._losses(batch).sum()
+
+    def _losses(self, batch: Batch) -> Tensor:
         losses = self.network.head.losses(self(batch), batch)
-        return (losses if self.class_weights is None else losses * self.class_weights[batch.targets]).sum()
+        return losses if self.class_weights is None else losses * self.class_weights[batch.targets]
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if loss.requires_grad or not self._graphed:  # a graph has run its backward pass already
+            super().backward(loss, *args, **kwargs)
+
+    def _graph_obstacle(self) -> str | None:
+        """Why no batch of this fit can be replayed from a CUDA graph."""
+        trainer = self.trainer
+        if not self.cuda_graphs:
+            return "cuda_graphs is off"
+        if not isinstance(trainer.strategy, SingleDeviceStrategy):
+            return "training is distributed"
+        if trainer.precision == "16-mixed":
+            return "fp16 needs loss scaling"
+        for name in ("forward", "training_step", "summed_loss", "backward"):
+            if getattr(getattr(self, name), "__func__", None) is not getattr(FineTuneModule, name):
+                return f"{name} is overridden"
+        return capture_obstacle(self.network)
+
+    @property
+    def _uses_graphs(self) -> bool:
+        return self.device.type in GRAPH_DEVICES and not self._graph_obstacle()
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         self.schedule.steps = self._count_steps()
-        optimizer = build_optimizer(self, self.network, replace(self.optim_config, lr=self.lr))
+        kind = graphed_step.AdamW if self._uses_graphs else torch.optim.AdamW
+        optimizer = build_optimizer(self, self.network, replace(self.optim_config, lr=self.lr), kind)
         scheduler = LambdaLR(optimizer, self.schedule)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -234,6 +272,12 @@ class FineTuneModule(LightningModule):
         self.zero_grad()
         if self.total_steps is None:  # a checkpoint has restored its own schedule, but this Trainer may run longer
             self.schedule.steps = self._count_steps()
+        self._graphed = graphed_step.GraphedBackward(self, self._losses) if self._uses_graphs else None
+
+    def on_train_end(self) -> None:
+        if self.device.type in GRAPH_DEVICES:
+            self.step_summary = self._graphed.summary() if self._graphed else f"plain, since {self._graph_obstacle()}"
+        self._graphed = None
 
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
@@ -246,6 +290,8 @@ class FineTuneModule(LightningModule):
                 scaler.unscale_(optimizer)
             if gradient_clip_algorithm == "value":
                 torch.nn.utils.clip_grad_value_(self.parameters(), gradient_clip_val)
+            elif isinstance(optimizer, graphed_step.AdamW):
+                optimizer.max_norm = gradient_clip_val
             else:
                 clip_in_step(optimizer, gradient_clip_val)
 
@@ -257,7 +303,7 @@ class FineTuneModule(LightningModule):
         optimizer_closure: Callable[[], object] | None = None,
     ) -> None:
         super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
-        self.zero_grad()  # here, and not in `optimizer_zero_grad`
+        optimizer.zero_grad()  # here, and not in `optimizer_zero_grad`
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Optimizer) -> None:
         """Lightning calls this after `training_step`, where it would erase the gradients of micro-batches."""
@@ -278,6 +324,8 @@ class FineTuneModule(LightningModule):
             raise UserError("FineTuneModule evaluates one loader at a time. Call the Trainer once for each.")
         if self.evaluator is None:
             self._check_batch(batch, EvaluationBatch)
+            if self._graphed:
+                self._graphed.graphs.release_if_memory_is_short()
             self.evaluator = Evaluator(TorchEngine(self.network, self.device, self.manifest.precision), batch)
         return self.evaluator
 

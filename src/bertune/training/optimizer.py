@@ -42,7 +42,9 @@ def count_steps(trainer: TrainerConfig, batches: int, classes: int) -> int:
     return epochs * per_epoch if trainer.max_steps == -1 else min(epochs * per_epoch, trainer.max_steps)
 
 
-def build_optimizer(module: LightningModule, network: Network, config: OptimConfig) -> torch.optim.AdamW:
+def build_optimizer(
+    module: LightningModule, network: Network, config: OptimConfig, kind: type[torch.optim.AdamW]
+) -> torch.optim.AdamW:
     """Biases and norm gains are not decayed. Each layer down gets `layer_decay` times the rate of the one above."""
     depths = network.depths()
     top = max(depths.values())
@@ -52,7 +54,7 @@ def build_optimizer(module: LightningModule, network: Network, config: OptimConf
         if parameter.requires_grad:
             rate = float(config.lr) * float(config.layer_decay) ** (top - depth)
             groups[rate, float(config.weight_decay) if parameter.ndim > 1 else 0.0].append(parameter)
-    return torch.optim.AdamW(
+    return kind(
         [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
         fused=next(network.parameters()).device.type in ("cpu", "cuda"),
     )

@@ -76,6 +76,7 @@ def set_up(config: Config, tables: Mapping[str, Table], overridden: Collection[s
         pretrained=model.pretrained,
         revision=model.revision,
         **asdict(config.optim),
+        cuda_graphs=config.cuda_graphs,
         log_metrics=False,  # the run's callbacks log, by optimiser step
         verbose=False,
     )
