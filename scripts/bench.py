@@ -23,7 +23,7 @@ from bertune.core.quiet import quiet_libraries
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 FLOPS_PER_TOKEN = 6 * 12 * 12 * 768**2  # forward and backward through the linear layers of a base model
 HEADLINES = ("sst2", "imdb")  # where the Trainer's defaults are timed too
-NEED_REAL_DATA = ("roberta", "tagging", "qa", "predict")
+NEED_REAL_DATA = ("roberta", "tagging", "qa")
 
 
 def matrix_rate(fp32: bool) -> float:
@@ -107,7 +107,9 @@ def show(name: str, result: dict) -> None:
 
 
 def main() -> None:
-    from benchmark.prediction import measure_prediction  # the contenders' processes import this file too
+    # Not at the top, since the contenders' processes import this file too.
+    from benchmark.offline_prediction import measure_offline_prediction
+    from benchmark.prediction import measure_prediction
 
     fastest = ["sdpa", "sdpa+compile"] if DEVICE.type == "cuda" else ["eager"]
     names = [*WORKLOADS, "predict"]
@@ -132,7 +134,9 @@ def main() -> None:
             if args.offline and name in NEED_REAL_DATA:
                 continue
             try:
-                if name == "predict":
+                if name == "predict" and args.offline:
+                    report["prediction"] = measure_offline_prediction(Path(folder), DEVICE, args.tiny)
+                elif name == "predict":
                     report["prediction"] = measure_prediction(args.run, Path(folder))
                 else:
                     report["workloads"][name] = measure(name, args, Path(folder))

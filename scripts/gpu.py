@@ -1,4 +1,4 @@
-"""Run the GPU tests and the training benchmark, with no downloads and in under ten minutes, and write the record."""
+"""Run the GPU tests and the benchmark, with no downloads and in under ten minutes, and write the record."""
 
 import argparse
 import datetime
@@ -18,7 +18,7 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = ROOT / "docs" / "results" / "gpu.json"
 SECONDS, TEST_SECONDS = 560, 200  # for everything, and for the tests' part of it
-GPU_TESTS = ["tests/training/test_gpu.py", "tests/nn/test_attention.py", "tests/nn/test_encoder.py"]
+GPU_TESTS = ["tests/training/test_gpu.py", "tests/training/test_cuda_graphs.py", "tests/nn"]
 
 
 def run(arguments: list[str], seconds: float) -> str:
@@ -48,7 +48,7 @@ def run_tests(folder: Path, rehearse: bool) -> dict:
 def run_benchmark(folder: Path, rehearse: bool, seconds: float) -> dict:
     """It saves its figures after each workload, so those that finished in time are kept."""
     report = folder / "bench.json"
-    options = ["--offline", "--no-defaults", "--workloads", "sst2", "imdb", "--output", str(report)]
+    options = ["--offline", "--no-defaults", "--workloads", "sst2", "imdb", "predict", "--output", str(report)]
     outcome = {"outcome": run(["scripts/bench.py", *options, *(["--tiny"] if rehearse else [])], seconds)}
     return outcome | (json.loads(report.read_text()) if report.exists() else {})
 

@@ -21,7 +21,7 @@ class Recording(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **kwargs or {})
-        if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
+        if torch.Tag.inplace_view not in operator.tags:
             self.calls.append((operator, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))))
         return result
 

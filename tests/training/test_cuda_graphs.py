@@ -48,9 +48,9 @@ def assert_same_as_plain(train, *overrides, callbacks=()):
     plain, expected, reason = train_and_watch(train, *overrides, "cuda_graphs=false", callbacks=callbacks)
     assert reason == "plain, since cuda_graphs is off"
     assert losses == pytest.approx(expected, rel=1e-3, abs=1e-5)
-    for (name, weight), other in zip(weights_of(ours).items(), weights_of(plain).values(), strict=True):
-        if not name.endswith(("key.bias", "k_lin.bias")):  # its gradient is rounding error, which Adam magnifies
-            assert (weight - other).abs().median() <= 1e-6 * max(1, other.abs().max()) or other.numel() < 3, name
+    weights = [torch.cat([weight.flatten() for weight in weights_of(run).values()]) for run in (ours, plain)]
+    # A few weights, such as the keys' biases, have a gradient of rounding errors only, which Adam magnifies.
+    assert (weights[0] - weights[1]).abs().quantile(0.99) < 2e-6
     return summary
 
 

@@ -43,7 +43,7 @@ def test_a_few_buckets_cover_a_run(median, spread, longest, size):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("device", ["cuda", "meta"])
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
 def test_on_fake_tensors_a_bucket_runs_the_same_operators_and_reads_nothing(
     train, model_folder, tmp_path, monkeypatch, task, device
 ):
@@ -51,7 +51,10 @@ def test_on_fake_tensors_a_bucket_runs_the_same_operators_and_reads_nothing(
     seen = []
     keep = on(train_batch_start=lambda _, module, batch, __: seen.append((module, pad_to_bucket(batch))))
     train(
-        *write_task(task, tmp_path)[1], f"model.name={model_folder(width=128)}", "data.batch_size=2", callbacks=[keep]
+        *write_task(task, tmp_path)[1],
+        f"model.name={model_folder(width=128, dropout=0.1 * (device == 'cuda'))}",
+        "data.batch_size=2",
+        callbacks=[keep],
     )
     module, buckets = seen[0][0], {}
     for _, batch in seen:
@@ -60,7 +63,7 @@ def test_on_fake_tensors_a_bucket_runs_the_same_operators_and_reads_nothing(
     assert len({tuple(batch.lengths) for batch in batches}) > 1
 
     monkeypatch.setattr("bertune.nn.encoders.bert.attention_for", lambda batch, *_: attention.flash(batch))
-    backward = device == "meta" or torch.cuda.is_available()  # even for fake tensors, autograd asks CUDA's driver
+    backward = device == "cpu" or torch.cuda.is_available()  # even for fake tensors, autograd asks CUDA's driver
     if not backward:
         monkeypatch.setattr(torch.autograd, "grad", lambda _, weights, **__: [torch.empty_like(w) for w in weights])
     traces = []

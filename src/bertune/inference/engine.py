@@ -82,7 +82,8 @@ class TorchEngine:
                     padded.tensors(),
                     key=(padded.max_seqlen, half),
                     state=captured_state(self._modules, self._parameters),
-                )[: len(batch.example_of_output)].cpu()
+                )
+                values = values[: len(batch.example_of_output)].to("cpu", copy=True)
         else:
             values = self._activations(batch.to(self.device), half).cpu()
         return np.split(values.numpy(), batch.cu_outputs[1:-1])
