@@ -16,6 +16,7 @@ from hydra._internal.utils import create_config_search_path
 from torch._subclasses import FakeTensorMode
 
 from bertune.config.hydra_state import own_hydra
+from bertune.nn.capture import has_hooks
 from bertune.nn.kernels import attention
 from toys import on, random_batch
 
@@ -60,6 +61,16 @@ def test_fused_adamw_divides_gradients_by_its_grad_scale():
     optimizer.grad_scale = torch.tensor(4.0)
     optimizer.step()
     assert optimizer.state[weight]["exp_avg"].tolist() == [2.0] * 4
+
+
+def test_hooks_of_every_kind_are_found():
+    kinds = ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
+    for kind in [*kinds, "hook", "post_accumulate_grad_hook"]:
+        layer = torch.nn.Linear(2, 2)
+        handle = getattr(layer if kind in kinds else layer.weight, f"register_{kind}")(print)
+        assert has_hooks([layer], [layer.weight])
+        handle.remove()
+        assert not has_hooks([layer], [layer.weight])
 
 
 def test_lightning_checkpoints_hold_the_loop_counters_that_resuming_rewinds(train, tmp_path):

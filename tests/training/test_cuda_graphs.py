@@ -142,6 +142,18 @@ def test_unknown_code_takes_the_plain_step(device, model_folder, toy_files, kind
     assert module.step_summary == f"plain, since {reason}"
 
 
+def test_several_ranks_take_the_plain_step(model_folder, toy_files):
+    module = FineTuneModule(model_folder(), TextDataModule(**toy_files, model=model_folder()).task)
+    module.trainer = Trainer(accelerator="cpu", devices=2, strategy="ddp", **QUIET)
+    assert module._graph_obstacle() == "training is distributed"
+
+
+@pytest.mark.gpu
+def test_fp16_takes_the_plain_step(train):
+    summary = train_and_watch(train, "trainer.accelerator=gpu", "trainer.precision=16-mixed")[2]
+    assert summary == "plain, since fp16 needs loss scaling"
+
+
 def test_predictions_are_the_plain_ones_from_any_thread_and_in_a_copy(trained, device):
     texts = [text * (1 + number % 9) for number, (text, _) in enumerate(toy_rows(40))]
     model, plain = (bertune.load(trained, device=device, cuda_graphs=flag) for flag in (True, False))

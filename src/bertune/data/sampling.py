@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bertune.errors import UserError
+
 
 class RandomBatches:
     """Batches of example indices, shuffled in an order that depends only on the seed and the epoch.
@@ -18,6 +20,8 @@ class RandomBatches:
         self.resumed_at = (0, 0)  # the epoch that was interrupted, and how many of its batches were done
         batches = -(-len(keys) // batch_size)
         self._count = min(batches, limit if isinstance(limit, int) else int(batches * limit))
+        if self._count < 1:
+            raise UserError(f"limit_train_batches={limit} leaves no batch.")
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch

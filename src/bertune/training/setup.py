@@ -101,8 +101,6 @@ def _choose_monitor(config: Config, corpus: Corpus) -> str:
 
 def _check_epoch(config: Config, batches: int) -> None:
     trainer = config.trainer
-    if not batches:
-        raise UserError(f"trainer.limit_train_batches={trainer.limit_train_batches} leaves no batch.")
     if isinstance(trainer.val_check_interval, int) and trainer.val_check_interval > batches:
         raise UserError(f"trainer.val_check_interval={trainer.val_check_interval} is more batches than an epoch has.")
 
