@@ -16,9 +16,9 @@ from hydra._internal.utils import create_config_search_path
 from torch._subclasses import FakeTensorMode
 
 from bertune.config.hydra_state import own_hydra
-from bertune.nn.capture import has_hooks
+from bertune.nn.capture import inspect_network
 from bertune.nn.kernels import attention
-from toys import on, random_batch
+from toys import classifier_for, on, random_batch
 
 
 def arguments(operator):
@@ -63,14 +63,20 @@ def test_fused_adamw_divides_gradients_by_its_grad_scale():
     assert optimizer.state[weight]["exp_avg"].tolist() == [2.0] * 4
 
 
-def test_hooks_of_every_kind_are_found():
+def test_hooks_of_every_kind_are_found(model_folder):
+    network = classifier_for(model_folder())
+    layer = network.head.linear
     kinds = ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"]
     for kind in [*kinds, "hook", "post_accumulate_grad_hook"]:
-        layer = torch.nn.Linear(2, 2)
         handle = getattr(layer if kind in kinds else layer.weight, f"register_{kind}")(print)
-        assert has_hooks([layer], [layer.weight])
+        assert inspect_network(network).obstacle == "the network has hooks"
         handle.remove()
-        assert not has_hooks([layer], [layer.weight])
+        assert inspect_network(network).obstacle is None
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this torch has no CUDA")
+def test_cublas_workspaces_can_be_cleared():
+    assert torch._C._cuda_clearCublasWorkspaces() is None
 
 
 def test_lightning_checkpoints_hold_the_loop_counters_that_resuming_rewinds(train, tmp_path):

@@ -3,6 +3,7 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from lightning import Trainer
@@ -10,6 +11,7 @@ from lightning import Trainer
 import bertune
 from bertune import FineTuneModule, TextDataModule
 from bertune.config.schema import TASKS
+from bertune.core.sequences import Encoded
 from bertune.errors import Interrupted, UserError
 from bertune.runs import Run
 from bertune.training import graphed_step
@@ -91,6 +93,27 @@ def test_a_callback_may_freeze_weights_edit_gradients_and_change_the_optimiser(t
     assert_same_as_plain(train, *settings, callbacks=[on(train_batch_start=change, before_optimizer_step=edit)])
 
 
+def test_the_optimiser_is_replayed_and_calls_its_hooks_once_a_step(train, settings):
+    torch.optim.AdamW([torch.nn.Parameter()])  # from now on, torch wraps that class's `step` too
+    calls, replays = [], []
+    watch = on(
+        train_start=lambda trainer, _: trainer.optimizers[0].register_step_post_hook(lambda *_: calls.append(1)),
+        train_end=lambda trainer, _: replays.append(trainer.optimizers[0].graphs.replays),
+    )
+    train(*settings, callbacks=[watch])
+    assert (len(calls), replays) == (16, [13])
+
+
+def test_a_module_or_the_class_weights_may_be_replaced_during_the_fit(train, settings):
+    def replace(trainer, module, *_):
+        if trainer.global_step == 5:
+            module.class_weights = torch.tensor([1.0, 3.0], device=module.device)
+        if trainer.global_step == 10:
+            module.network.model.bert.pooler.activation = torch.nn.Sigmoid()
+
+    assert_same_as_plain(train, *settings, "head.class_weights=balanced", callbacks=[on(train_batch_start=replace)])
+
+
 def test_hooks_are_called_for_every_batch(train, settings):
     def add_hook(trainer, module, *_):
         if trainer.global_step == 10:
@@ -165,6 +188,23 @@ def test_predictions_are_the_plain_ones_from_any_thread_and_in_a_copy(trained, d
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("task", TASKS)
+def test_replayed_predictions_in_bf16_are_the_plain_ones_even_after_a_fit(train, model_folder, tmp_path, task):
+    overrides = [*write_task(task, tmp_path)[1], f"model.name={model_folder(width=128)}", "trainer.accelerator=gpu"]
+    engine = bertune.load(train(*overrides), precision="bf16").engine
+    plain = copy.copy(engine)
+    plain.graphs, per_token = None, task in ("tagging", "qa", "pretrain")
+    for length in (5, 9, 30, 12, None, 7, 21):
+        if length is None:
+            train(*overrides)  # Lightning frees cuBLAS's workspaces
+            continue
+        ids = np.arange(1, length + 1)
+        sequences = [Encoded(ids, ids * 0, output_tokens=np.arange(3) if per_token else None)] * 2
+        assert np.array(engine(sequences, True)) == pytest.approx(np.array(plain(sequences, True)), abs=0.05)
+    assert engine.graphs.replays == 3
+
+
+@pytest.mark.gpu
 def test_200_steps_in_bf16_track_the_plain_loss(train, model_folder, tmp_path):
     rows = [(" ".join([text] * (1 + number % 7)), label) for number, (text, label) in enumerate(toy_rows(1600))]
     overrides = [f"data.train={write_csv(tmp_path / 'rows.csv', rows)}", "data.max_length=128", "optim.lr=1e-4"]
@@ -172,7 +212,8 @@ def test_200_steps_in_bf16_track_the_plain_loss(train, model_folder, tmp_path):
     overrides += ["trainer.accelerator=gpu", "trainer.precision=bf16-mixed"]
     ours, plain = (train_and_watch(train, *overrides, f"cuda_graphs={flag}")[1] for flag in (True, False))
     assert len(ours) == 200 and sum(ours[-20:]) < sum(ours[:20]) / 2
-    assert ours == pytest.approx(plain, abs=0.02)
+    assert ours[:20] == pytest.approx(plain[:20], abs=0.01)
+    assert np.mean(np.abs(np.subtract(ours, plain))) < 0.01
 
 
 @pytest.mark.gpu

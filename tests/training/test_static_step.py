@@ -73,7 +73,7 @@ def test_on_fake_tensors_a_bucket_runs_the_same_operators_and_reads_nothing(
             inputs = {name: torch.empty_like(x, device=device) for name, x in batch.tensors().items()}
             inputs["weights"] = torch.empty(len(batch.example_of_output), device=device)
             with Recording() as recording:
-                step._static_backward(batch, False, inputs)
+                step._static_backward(batch, list(module.parameters()), False, inputs)
             traces.append(tree_map_only(torch.Tensor, lambda x: (x.shape, x.device.type), recording.calls))
     assert any(f"flash_attention_{'backward' if backward else 'forward'}" in str(call[0]) for call in traces[1])
     assert all(trace == traces[1] for trace in traces[2:])

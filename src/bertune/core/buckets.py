@@ -20,14 +20,14 @@ def pad_to_bucket(batch: Batch) -> Batch:
     tokens, sequences, outputs = len(batch.ids), len(batch.lengths), len(batch.example_of_output)
     max_seqlen = max(MIN_SEQLEN, 1 << (batch.max_seqlen - 1).bit_length())  # a power of two
     token_step = max(MIN_TOKEN_STEP, (1 << tokens.bit_length()) // 16)  # eight buckets for each doubling
-    # There are enough dummies for each to have about half of `max_seqlen` at most, which the model has positions for.
+    # The model may have fewer positions than `max_seqlen`, so no dummy is much longer than half of that.
     dummies = _round_up(sequences + max(1, 2 * token_step // max_seqlen), SEQUENCE_STEP) - sequences
     padding = _round_up(tokens + dummies, token_step) - tokens
     dummy_lengths = (padding + np.arange(dummies)) // dummies
     lengths = np.concatenate([batch.lengths, dummy_lengths])
 
     extra_outputs = dummies
-    if batch.output_tokens is not None:  # an output for all of the tokens, a half of them, a quarter or an eighth
+    if batch.output_tokens is not None:  # round the outputs up to an eighth, a quarter, half or all of the tokens
         sizes = ((tokens + padding) // share for share in (8, 4, 2, 1))
         extra_outputs = next(size for size in sizes if size >= outputs) - outputs
 

@@ -4,8 +4,9 @@ import gc
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,7 +28,6 @@ class CudaGraphs:
         """A shape is captured on its `min_calls`-th call. Until then the function itself is called."""
         self.device, self.min_calls = device, min_calls
         self.replays = 0
-        self._calls: Counter[Hashable] = Counter()
         self._state: object = None
         self._largest = 0
         self._forget()
@@ -38,6 +38,7 @@ class CudaGraphs:
 
     def _forget(self) -> None:
         self._graphs: dict[Hashable, Function] = {}
+        self._calls: Counter[Hashable] = Counter()
         self._thread = threading.local()
 
     def run[T](self, function: Function[T], inputs: Inputs, key: Hashable = None, state: object = None) -> T:
@@ -56,10 +57,11 @@ class CudaGraphs:
             if self._calls[key] < self.min_calls or len(self._graphs) == MAX_GRAPHS:
                 return function(inputs)
             if (size := sum(tensor.numel() for tensor in inputs.values())) > self._largest:
-                self._largest = size  # its tensors will not fit in the blocks that the other graphs use
+                # A larger graph than any before cannot reuse their memory, but later and smaller ones can reuse its.
+                self._largest = size
                 self.release_if_memory_is_short()
             if not hasattr(self._thread, "warmed_up"):
-                # A first call allocates what must outlive a graph: cuBLAS's handles, an optimiser's state.
+                # A first call creates what a capture cannot: this thread's cuBLAS handle, an optimiser's state.
                 with self._side_stream():
                     result = function(inputs)
                 self._thread.warmed_up, self._graphs[key] = True, self._capture(function, inputs)
@@ -69,8 +71,8 @@ class CudaGraphs:
         return self._graphs[key](inputs)
 
     def release_if_memory_is_short(self) -> None:
-        """Call this before other work that needs much memory, since it cannot use the memory that graphs hold."""
-        if torch.cuda.mem_get_info(self.device)[0] < torch.cuda.memory_reserved(self.device):
+        """Drop the graphs if over half of the GPU's memory is in use, since other work cannot use what they hold."""
+        if self._graphs and torch.cuda.mem_get_info(self.device)[0] < torch.cuda.memory_reserved(self.device):
             self._graphs = {}
             torch.cuda.empty_cache()
 
@@ -82,13 +84,8 @@ class CudaGraphs:
         # Outside inference mode, or the random generator's state would become a tensor that training cannot update.
         with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
             static = {name: tensor.clone() for name, tensor in inputs.items()}
-            with self._side_stream(), _no_garbage_collection():
-                # `torch.cuda.graph` would wait for the GPU and empty the cache for each capture.
-                graph.capture_begin(self._pool, capture_error_mode="thread_local")  # loaders' threads pin memory
-                try:
-                    result = function(static)
-                finally:
-                    graph.capture_end()
+            with self._side_stream(), _capturing(graph, self._pool):
+                result = function(static)
 
         def replay(inputs: Inputs) -> T:
             for name, tensor in inputs.items():
@@ -100,14 +97,16 @@ class CudaGraphs:
 
     @contextmanager
     def _side_stream(self) -> Iterator[None]:
-        """The default stream cannot be captured. Nor can autocast's cache, which would outlive the capture."""
+        """The default stream cannot be captured. Autocast's cache is off, as cached casts would go stale."""
         current, side = torch.cuda.current_stream(self.device), _stream_for_capture(self.device)
         half_type, half = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
         with _CAPTURING:
             side.wait_stream(current)
-            with torch.cuda.stream(side), torch.autocast("cuda", half_type, half, cache_enabled=False):
-                yield
-            current.wait_stream(side)
+            try:
+                with torch.cuda.stream(side), torch.autocast("cuda", half_type, half, cache_enabled=False):
+                    yield
+            finally:
+                current.wait_stream(side)
 
 
 @cache
@@ -117,12 +116,23 @@ def _stream_for_capture(device: torch.device) -> torch.cuda.Stream:
 
 
 @contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Destroying an old graph is not allowed during a capture, and a collection might do that."""
-    enabled = gc.isenabled()
-    gc.disable()
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+    """Like `torch.cuda.graph`, which would wait for the GPU and empty the memory cache for every capture."""
+    collecting = gc.isenabled()
+    gc.disable()  # a collection might destroy an old graph, which is not allowed during a capture
+    # cuBLAS must take its workspace from the graph's own memory. Lightning frees any other one, after each fit.
+    torch._C._cuda_clearCublasWorkspaces()
     try:
+        # In the default mode, the loader's thread would abort the capture by pinning memory.
+        graph.capture_begin(pool, capture_error_mode="thread_local")
         yield
+    except BaseException:
+        with suppress(RuntimeError):  # this error would hide the first one
+            graph.capture_end()
+        raise
+    else:
+        graph.capture_end()
     finally:
-        if enabled:
+        torch._C._cuda_clearCublasWorkspaces()
+        if collecting:
             gc.enable()

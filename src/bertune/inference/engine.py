@@ -15,7 +15,7 @@ from bertune.core.hardware import AUTOCAST_TYPES, GRAPH_DEVICES, choose_precisio
 from bertune.core.sequences import Encoded, group_by_length
 from bertune.errors import UserError
 from bertune.inference.scoring import inference_tokens
-from bertune.nn.capture import capture_obstacle, captured_state, has_hooks
+from bertune.nn.capture import inspect_network
 from bertune.nn.dry_run import forward_error
 from bertune.nn.network import Network
 
@@ -36,9 +36,8 @@ class TorchEngine:
         self._half_type = AUTOCAST_TYPES[choose_precision(precision, device.type)]
         self._automatic = precision == "auto"
         self.batch_tokens = inference_tokens(device.type)
-        use_graphs = cuda_graphs and device.type in GRAPH_DEVICES and not capture_obstacle(network)
-        self.graphs = CudaGraphs(device, MIN_GRAPH_CALLS) if use_graphs else None
-        self._modules, self._parameters = list(network.modules()), list(network.parameters())
+        use_graphs = cuda_graphs and device.type in GRAPH_DEVICES
+        self.graphs = CudaGraphs(network.model.device, MIN_GRAPH_CALLS) if use_graphs else None
 
     def __getstate__(self) -> dict[str, object]:
         """Prepacked weights cannot be copied or pickled. A copy makes its own when it needs them."""
@@ -74,14 +73,14 @@ class TorchEngine:
     @torch.inference_mode()
     def run(self, batch: Batch, half: bool) -> list[np.ndarray]:
         """The head's activations for each sequence of a batch, in half precision if `half`."""
-        if self.graphs and len(batch.ids) <= MAX_GRAPH_TOKENS and not has_hooks(self._modules, self._parameters):
+        if self.graphs and len(batch.ids) <= MAX_GRAPH_TOKENS and not (found := inspect_network(self.network)).obstacle:
             padded = pad_to_bucket(batch).to(self.device)
             with _REPLAYING:  # until the result has been copied, since the next replay overwrites it
                 values = self.graphs.run(
                     lambda tensors: self._activations(padded.with_tensors(tensors), half),
                     padded.tensors(),
                     key=(padded.max_seqlen, half),
-                    state=captured_state(self._modules, self._parameters),
+                    state=found.state,
                 )
                 values = values[: len(batch.example_of_output)].to("cpu", copy=True)
         else:

@@ -1,6 +1,6 @@
 """Whether a network's pass can be captured as a CUDA graph, and what such a graph depends on."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from torch import nn
 
@@ -10,28 +10,37 @@ from bertune.nn.network import Network
 KNOWN_PACKAGES = ("torch.", "transformers.", "bertune.")
 
 
-def capture_obstacle(network: Network) -> str | None:
-    """Why the network cannot be captured, or None if it can. A replay runs no Python, so unknown code is ruled out."""
+@dataclass
+class Inspection:
+    obstacle: str | None = None  # why the network cannot be captured
+    state: list[object] = field(default_factory=list)  # if this changes, earlier graphs are stale
+    parameters: list[nn.Parameter] = field(default_factory=list)
+
+
+def inspect_network(network: Network, owner: nn.Module | None = None) -> Inspection:
+    """A replay runs no Python, so hooks and unknown classes rule it out. `owner` is a module that calls the network.
+
+    This runs before every replay. It reads the modules' dicts, which is several times as fast as `modules()`.
+    """
     if not network.encoder.PACKED:
-        return f"{network.model.config.model_type} has no packed encoder"
-    if network.max_length and network.max_length < MIN_SEQLEN:
-        return f"the model has fewer than {MIN_SEQLEN} positions"
-    for part in (network.encoder, *network.modules()):
-        if not type(part).__module__.startswith(KNOWN_PACKAGES):
-            return f"{type(part).__name__} is a class of your own"
-    return None
+        return Inspection(f"{network.model.config.model_type} has no packed encoder")
+    if (network.max_length or MIN_SEQLEN) < MIN_SEQLEN:
+        return Inspection(f"the model has fewer than {MIN_SEQLEN} positions")
+    modules: list[nn.Module] = [network]
+    for module in modules:
+        modules += filter(None, module._modules.values())
+    for kind in {type(network.encoder), *map(type, modules)}:
+        if not kind.__module__.startswith(KNOWN_PACKAGES):
+            return Inspection(f"{kind.__name__} is a class of your own")
 
-
-def has_hooks(modules: Sequence[nn.Module], parameters: Sequence[nn.Parameter]) -> bool:
-    return any(
+    modules += [] if owner is None else [owner]
+    parameters = [parameter for module in modules for parameter in module._parameters.values() if parameter is not None]
+    buffers = [buffer for module in modules for buffer in module._buffers.values() if buffer is not None]
+    if any(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
         for module in modules
-    ) or any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in parameters)
-
-
-def captured_state(modules: Sequence[nn.Module], parameters: Sequence[nn.Parameter]) -> object:
-    """What a graph has built in: dropout rates, where the weights are, and which of them are trained."""
-    return (
-        [module.training and module.p for module in modules if type(module) is nn.Dropout],
-        [(parameter.data_ptr(), parameter.requires_grad) for parameter in parameters],
-    )
+    ) or any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in parameters):
+        return Inspection("the network has hooks")
+    state: list[object] = [module.training and module.p if type(module) is nn.Dropout else module for module in modules]
+    state += [(tensor.data_ptr(), tensor.requires_grad) for tensor in (*parameters, *buffers)]
+    return Inspection(None, state, parameters)

@@ -1,11 +1,13 @@
 """The training step as two CUDA graphs: one for the forward and backward passes, and one for clipping and AdamW.
 
-Between the two, Lightning accumulates batches and calls its hooks, which find the gradients where they always are.
+Between the two, Lightning accumulates batches and calls its hooks, which find the gradients in `grad` as usual.
 """
 
+import inspect
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,8 +17,11 @@ from bertune.core.batch import Batch
 from bertune.core.buckets import pad_to_bucket, send
 from bertune.core.cuda_graphs import CudaGraphs, Inputs
 from bertune.errors import counted
-from bertune.nn.capture import captured_state, has_hooks
+from bertune.nn.capture import inspect_network
 from bertune.training.optimizer import clip_in_step
+
+if TYPE_CHECKING:
+    from bertune.training.module import FineTuneModule
 
 MAX_TOKENS = 16384  # a larger batch keeps the GPU busy without a graph, and padding would only slow it
 
@@ -24,32 +29,34 @@ MAX_TOKENS = 16384  # a larger batch keeps the GPU busy without a graph, and pad
 class GraphedBackward:
     """Computes a batch's loss and adds its gradients to the parameters' `grad`, by replaying a graph."""
 
-    def __init__(self, module: nn.Module, losses: Callable[[Batch], Tensor]) -> None:
-        self._modules, self._parameters = list(module.modules()), list(module.parameters())
-        self.losses, self.graphs = losses, CudaGraphs(self._parameters[0].device)
+    def __init__(self, module: "FineTuneModule", losses: Callable[[Batch], Tensor]) -> None:
+        self.module, self.losses, self.graphs = module, losses, CudaGraphs(module.device)
         self._batches = 0
         self._plain_batches: Counter[str] = Counter()  # by the reason
         self._gradients: dict[nn.Parameter, Tensor] = {}  # every graph writes to these
 
-    def __call__(self, batch: Batch, loss_scale: float, accumulate: int) -> Tensor | None:
-        """The sum of the losses times `loss_scale`, or None if this batch must take the plain step.
-
-        As in Lightning, the gradients are divided by `accumulate`.
-        """
+    def __call__(self, batch: Batch, loss_scale: float) -> Tensor | None:
+        """The sum of the losses times `loss_scale`, or None if this batch must take the plain step."""
         self._batches += 1
-        adding = any(parameter.grad is not None for parameter in self._parameters)
-        if reason := self._obstacle(batch, adding):
+        trainer, network = self.module.trainer, inspect_network(self.module.network, self.module)
+        accumulate = trainer.accumulate_grad_batches  # Lightning divides the gradients by this, but not the loss
+        adding = any(parameter.grad is not None for parameter in network.parameters)  # to an earlier batch's gradients
+        reason = network.obstacle or self._obstacle(batch, adding)
+        if isinstance(optimizer := trainer.optimizers[0], AdamW):
+            optimizer.gradients_are_static = not reason
+        if reason:
             self._plain_batches[reason] += 1
             self.graphs.release_if_memory_is_short()
             return None
+
         padded = pad_to_bucket(batch)
         weights = np.zeros(len(padded.example_of_output), np.float32)
         weights[: len(batch.example_of_output)] = loss_scale / accumulate
         loss = self.graphs.run(
-            partial(self._static_backward, padded, adding),
+            partial(self._static_backward, padded, network.parameters, adding),
             padded.tensors() | {"weights": send(weights, batch.ids.device)},
             key=(padded.max_seqlen, adding),
-            state=captured_state(self._modules, self._parameters),
+            state=network.state,
         )
         for parameter, gradient in self._gradients.items():
             parameter.grad = gradient
@@ -64,18 +71,16 @@ class GraphedBackward:
     def _obstacle(self, batch: Batch, adding: bool) -> str | None:
         if len(batch.ids) > MAX_TOKENS:
             return f"they have over {MAX_TOKENS:,} tokens"
-        if has_hooks(self._modules, self._parameters):
-            return "the network has hooks"
         if adding and not (self._gradients and all(p.grad is grad for p, grad in self._gradients.items())):
             return "they add to a plain step's gradients"
         return None
 
-    def _static_backward(self, padded: Batch, adding: bool, inputs: Inputs) -> Tensor:
+    def _static_backward(self, padded: Batch, parameters: list[nn.Parameter], adding: bool, inputs: Inputs) -> Tensor:
         """Every shape in here is fixed by the bucket, and no value is read on the host."""
         tensors = dict(inputs)
         weights = tensors.pop("weights")
         loss = (self.losses(padded.with_tensors(tensors)) * weights).sum()
-        trained = [parameter for parameter in self._parameters if parameter.requires_grad]
+        trained = [parameter for parameter in dict.fromkeys(parameters) if parameter.requires_grad]  # some are tied
         with torch.autocast(loss.device.type, enabled=False):
             found = zip(trained, torch.autograd.grad(loss, trained, allow_unused=True), strict=True)
         new = {parameter: gradient for parameter, gradient in found if gradient is not None}
@@ -90,20 +95,24 @@ class AdamW(torch.optim.AdamW):
     """torch's fused AdamW, replayed as a graph. Schedulers and checkpoints see no difference."""
 
     max_norm: float | None = None  # the step first clips the gradients to this norm
+    gradients_are_static = False  # a plain step's are at new addresses each time, so a graph would be of no use
 
     @cached_property
     def graphs(self) -> CudaGraphs:
-        return CudaGraphs(self.param_groups[0]["params"][0].device)
+        return CudaGraphs(self.param_groups[0]["params"][0].device, min_calls=2)
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         loss = closure() if closure else None
         groups = self.param_groups
-        rates = np.array([group["lr"] for group in groups], np.float32)
+        inputs = {"rates": send(np.array([group["lr"] for group in groups], np.float32), self.graphs.device)}
+        if not self.gradients_are_static:
+            self._static_step(inputs)
+            return loss
         settings = [(group["betas"], group["eps"], group["weight_decay"]) for group in groups]
         tensors = [x for group in groups for p in group["params"] if p.grad is not None for x in (p, p.grad)]
         tensors += [moments["exp_avg"] for moments in self.state.values() if moments]
         state = self.max_norm, settings, [tensor.data_ptr() for tensor in tensors]
-        self.graphs.run(self._static_step, {"rates": send(rates, self.graphs.device)}, state=state)
+        self.graphs.run(self._static_step, inputs, state=state)
         return loss
 
     def _static_step(self, inputs: Inputs) -> None:
@@ -111,9 +120,10 @@ class AdamW(torch.optim.AdamW):
         if self.max_norm:
             clip_in_step(self, self.max_norm)
         groups, rates = self.param_groups, inputs["rates"]
-        capturing = rates.is_cuda and torch.cuda.is_current_stream_capturing()
+        capturing = rates.is_cuda and torch.cuda.is_current_stream_capturing()  # or else torch warns of it
         self.param_groups = [group | {"lr": rates[i], "capturable": capturing} for i, group in enumerate(groups)]
         try:
-            super().step()
+            with torch.no_grad():  # unwrapped, since the optimiser's hooks have been called around `step` already
+                inspect.unwrap(torch.optim.AdamW.step)(self)
         finally:
             self.param_groups = groups

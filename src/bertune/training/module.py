@@ -31,7 +31,7 @@ from bertune.inference.engine import TorchEngine
 from bertune.inference.manifest import BEST_RECORD
 from bertune.inference.runtime import is_export
 from bertune.inference.saved import save_model
-from bertune.nn.capture import capture_obstacle
+from bertune.nn.capture import inspect_network
 from bertune.nn.heads import Head
 from bertune.runs import Run
 from bertune.tasks import Task, task_from_dict
@@ -207,7 +207,7 @@ class FineTuneModule(LightningModule):
 
     def training_step(self, batch: TrainingBatch, batch_idx: int) -> Tensor:
         self._check_batch(batch, TrainingBatch)
-        loss = self._graphed(batch, batch.loss_scale, self.trainer.accumulate_grad_batches) if self._graphed else None
+        loss = self._graphed(batch, batch.loss_scale) if self._graphed else None
         loss = self._plain_loss(batch) if loss is None else loss
         mean_loss = loss.detach() / (batch.accumulate * batch.step_share or 1)
         self._log({"train/loss": mean_loss}, prog_bar=self.log_metrics, batch_size=batch.global_examples)
@@ -247,7 +247,7 @@ class FineTuneModule(LightningModule):
         for name in ("forward", "training_step", "summed_loss", "backward"):
             if getattr(getattr(self, name), "__func__", None) is not getattr(FineTuneModule, name):
                 return f"{name} is overridden"
-        return capture_obstacle(self.network)
+        return inspect_network(self.network, self).obstacle
 
     @property
     def _uses_graphs(self) -> bool:
