@@ -43,7 +43,7 @@ def test_a_few_buckets_cover_a_run(median, spread, longest, size):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("device", ["cuda", "cpu"])
+@pytest.mark.parametrize("device", ["cuda:0", "cpu"])
 def test_on_fake_tensors_a_bucket_runs_the_same_operators_and_reads_nothing(
     train, model_folder, tmp_path, monkeypatch, task, device
 ):
@@ -52,7 +52,7 @@ def test_on_fake_tensors_a_bucket_runs_the_same_operators_and_reads_nothing(
     keep = on(train_batch_start=lambda _, module, batch, __: seen.append((module, pad_to_bucket(batch))))
     train(
         *write_task(task, tmp_path)[1],
-        f"model.name={model_folder(width=128, dropout=0.1 * (device == 'cuda'))}",
+        f"model.name={model_folder(width=128, dropout=0.1 * (device != 'cpu'))}",
         "data.batch_size=2",
         callbacks=[keep],
     )
