@@ -20,7 +20,7 @@ early_stopping: null  # stop after this many validations without a better score
 calibrate: true  # fit a temperature on the validation split, and merge it into the saved classifier
 keep_best: null  # when a sweep ends, keep the weights of this many jobs only
 report_texts: true  # false leaves the texts out of report.html
-cuda_graphs: true  # on a GPU, replay the training step from CUDA graphs
+cuda_graphs: false  # on a GPU, replay the training step from CUDA graphs; not yet proven on a real GPU
 
 model:
   revision: null  # a branch, tag or commit of a model on the Hub; null is its main branch

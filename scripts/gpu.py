@@ -18,7 +18,7 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = ROOT / "docs" / "results" / "gpu.json"
 SECONDS, TEST_SECONDS = 560, 200  # for everything, and for the tests' part of it
-GPU_TESTS = ["tests/training/test_gpu.py", "tests/training/test_cuda_graphs.py", "tests/nn"]
+GPU_TESTS = ["tests/training", "tests/nn"]
 
 
 def run(arguments: list[str], seconds: float) -> str:

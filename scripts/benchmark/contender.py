@@ -87,6 +87,7 @@ def run_bertune(entry: Entry, rows: list[dict], clock: Clock) -> None:
         "data.batch_size": entry.batch_size,
         "data.max_length": entry.max_length,
         "trainer.precision": "32" if entry.fp32 else "auto",
+        "cuda_graphs": "true",
         "checkpoint.every": "99h",  # its clock runs on through the other contenders' turns
         "trainer.max_epochs": 2,
         "trainer.check_val_every_n_epoch": 2,

@@ -32,7 +32,7 @@ def measure_offline_prediction(folder: Path, device: torch.device, tiny: bool) -
         return pipeline(sorted(texts, key=len), batch_size=min(size, len(texts)), truncation=True)
 
     contenders: dict[str, Callable[[list[str]], object]] = {
-        "bertune": bertune.load(path, precision="auto", device=device).predict,
+        "bertune": bertune.load(path, precision="auto", device=device, cuda_graphs=True).predict,
         "bertune, no graphs": bertune.load(path, precision="auto", device=device, cuda_graphs=False).predict,
         **{f"pipeline, {size}": partial(peer, size=size) for size in PIPELINE_BATCH_SIZES},
     }

@@ -31,6 +31,7 @@ def apple_gpu(monkeypatch):
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", refusing)
     monkeypatch.setattr(attention, "blocked", lambda batch, _: attention.padded(batch))
+    monkeypatch.setattr("bertune.training.setup.forward_error", lambda *_: None)  # the dry run is never on the GPU
     hardware.NO_FUSED_ATTENTION_DROPOUT.add("cpu")
     yield
     hardware.NO_FUSED_ATTENTION_DROPOUT.remove("cpu")

@@ -81,10 +81,11 @@ def test_regression_and_multilabel_scores_match_scipy_and_scikit_learn(rows, see
 @pytest.mark.parametrize("cell", ["b|a", "a; b", "a,b", "['b', 'a']", '["a","b"]', ["A", "b"], [1, 1, 0]])
 def test_sets_of_labels_are_read_however_they_are_written(train, tmp_path, cell):
     rows = [{"text": text, "labels": cell} for text, _ in toy_rows(4)]
+    rows.append({"text": "okay", "labels": "c" if isinstance(cell, str) else ["c"]})
     file = write_json_lines(tmp_path / "rows.jsonl", rows)
     settings = [f"data.train={file}", f"data.validation={file}", "data.test=null", "data.labels=[a,b,c]"]
     run = train("task=multilabel", *settings, "trainer.max_steps=1")
-    assert [record["label"] for record in run.predictions("validation")] == [["a", "b"]] * 4
+    assert [record["label"] for record in run.predictions("validation")] == [["a", "b"]] * 4 + [["c"]]
 
 
 def test_a_list_of_labels_outranks_columns_of_flags(cli, tmp_path):

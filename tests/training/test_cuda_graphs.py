@@ -31,7 +31,8 @@ def device(request, monkeypatch):
 
 @pytest.fixture
 def settings(device, model_folder):
-    return [f"trainer.accelerator={device}", f"model.name={model_folder(dropout=0.0, width=128)}", "optim.lr=3e-4"]
+    model = model_folder(dropout=0.0, width=128)
+    return [f"trainer.accelerator={device}", f"model.name={model}", "optim.lr=3e-4", "cuda_graphs=true"]
 
 
 def train_and_watch(train, *overrides, callbacks=()):
@@ -160,20 +161,20 @@ class OwnLoss(FineTuneModule):
 )
 def test_unknown_code_takes_the_plain_step(device, model_folder, toy_files, kind, architecture, options, reason):
     data = TextDataModule(**toy_files, model=model_folder(architecture))
-    module = kind(model_folder(architecture), data.task, **options)
+    module = kind(model_folder(architecture), data.task, cuda_graphs=True, **options)
     Trainer(accelerator=device, max_steps=2, limit_val_batches=0, **QUIET).fit(module, data)
     assert module.step_summary == f"plain, since {reason}"
 
 
 def test_several_ranks_take_the_plain_step(model_folder, toy_files):
-    module = FineTuneModule(model_folder(), TextDataModule(**toy_files, model=model_folder()).task)
+    module = FineTuneModule(model_folder(), TextDataModule(**toy_files, model=model_folder()).task, cuda_graphs=True)
     module.trainer = Trainer(accelerator="cpu", devices=2, strategy="ddp", **QUIET)
     assert module._graph_obstacle() == "training is distributed"
 
 
 @pytest.mark.gpu
 def test_fp16_takes_the_plain_step(train):
-    summary = train_and_watch(train, "trainer.accelerator=gpu", "trainer.precision=16-mixed")[2]
+    summary = train_and_watch(train, "trainer.accelerator=gpu", "trainer.precision=16-mixed", "cuda_graphs=true")[2]
     assert summary == "plain, since fp16 needs loss scaling"
 
 
@@ -191,7 +192,7 @@ def test_predictions_are_the_plain_ones_from_any_thread_and_in_a_copy(trained, d
 @pytest.mark.parametrize("task", TASKS)
 def test_replayed_predictions_in_bf16_are_the_plain_ones_even_after_a_fit(train, model_folder, tmp_path, task):
     overrides = [*write_task(task, tmp_path)[1], f"model.name={model_folder(width=128)}", "trainer.accelerator=gpu"]
-    engine = bertune.load(train(*overrides), precision="bf16").engine
+    engine = bertune.load(train(*overrides), precision="bf16", cuda_graphs=True).engine
     plain = copy.copy(engine)
     plain.graphs, per_token = None, task in ("tagging", "qa", "pretrain")
     for length in (5, 9, 30, 12, None, 7, 21):
@@ -221,7 +222,7 @@ def test_200_steps_in_bf16_track_the_plain_loss(train, model_folder, tmp_path):
 @pytest.mark.parametrize("dropout", ["hidden", "attention", None])
 def test_each_replay_draws_new_dropout_masks(model_folder, toy_files, precision, dropout):
     data = TextDataModule(**toy_files, model=(folder := model_folder(dropout=0.0, width=128)), batch_size=8)
-    module, losses = FineTuneModule(folder, data.task, warmup=0), []
+    module, losses = FineTuneModule(folder, data.task, warmup=0, cuda_graphs=True), []
     layer = module.network.model.bert.encoder.layer[0]
     layer.output.dropout.p, layer.attention.self.dropout.p = (0.3 * (dropout == one) for one in ("hidden", "attention"))
     module.lr, batch = 0.0, next(iter(data.train_dataloader()))

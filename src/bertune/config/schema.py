@@ -229,7 +229,7 @@ class Config(_Section):
     calibrate: Flag = True
     keep_best: PositiveInt | None = None
     report_texts: Flag = True
-    cuda_graphs: Flag = True
+    cuda_graphs: Flag = False
 
     def __post_init__(self) -> None:
         if self.data.next_sentence and self.task != "pretrain":

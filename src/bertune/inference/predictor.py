@@ -48,7 +48,7 @@ def load(
     precision: str | None = None,
     windows: bool = False,
     device: "str | int | torch.device | None" = None,
-    cuda_graphs: bool = True,
+    cuda_graphs: bool = False,
 ) -> "Predictor":
     """Open a run, its `model/`, an export, or any stock Hugging Face model by folder or Hub id.
 

@@ -92,7 +92,7 @@ class FineTuneModule(LightningModule):
         layer_decay: float = 1.0,
         total_steps: int | None = None,
         inference_precision: str | None = None,
-        cuda_graphs: bool = True,
+        cuda_graphs: bool = False,
         log_metrics: bool = True,
         verbose: bool = True,
     ) -> None:
