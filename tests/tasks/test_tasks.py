@@ -81,7 +81,7 @@ def test_regression_and_multilabel_scores_match_scipy_and_scikit_learn(rows, see
 @pytest.mark.parametrize("cell", ["b|a", "a; b", "a,b", "['b', 'a']", '["a","b"]', ["A", "b"], [1, 1, 0]])
 def test_sets_of_labels_are_read_however_they_are_written(train, tmp_path, cell):
     rows = [{"text": text, "labels": cell} for text, _ in toy_rows(4)]
-    rows.append({"text": "okay", "labels": "c" if isinstance(cell, str) else ["c"]})
+    rows.append({"text": "okay", "labels": "c" if isinstance(cell, str) else [0, 0, 1] if 0 in cell else ["c"]})
     file = write_json_lines(tmp_path / "rows.jsonl", rows)
     settings = [f"data.train={file}", f"data.validation={file}", "data.test=null", "data.labels=[a,b,c]"]
     run = train("task=multilabel", *settings, "trainer.max_steps=1")

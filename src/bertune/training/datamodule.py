@@ -167,7 +167,7 @@ class TextDataModule(LightningDataModule):
 
     def train_dataloader(self) -> TrainingLoader:
         accumulate = self.trainer.accumulate_grad_batches if self.trainer else 1
-        overfit = self.trainer is not None and self.trainer.overfit_batches > 0
+        overfit = self.trainer is not None and self.trainer.overfit_batches > 0  # type: ignore[attr-defined]
         return TrainingLoader(self.examples("train"), self.sampler, accumulate, self._process(), reshuffle=not overfit)
 
     def val_dataloader(self) -> EvaluationLoader:
