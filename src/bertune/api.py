@@ -9,6 +9,7 @@ from bertune.config.compose import Composed, build_callbacks, compose
 from bertune.config.overrides import by_key
 from bertune.config.quoting import as_string, split_overrides
 from bertune.core import terminal
+from bertune.core.garbage import collection_paused
 from bertune.errors import UserError
 from bertune.runs import Run
 
@@ -64,7 +65,7 @@ def run_alone(
         config = composed.config()
         if composed.search:
             raise UserError("search is for `bertune tune`.")
-        with terminal.waiting("Loading PyTorch"):  # only now, so that a mistyped setting is reported at once
+        with terminal.waiting("Loading PyTorch"), collection_paused():  # only now, so that a typo is reported at once
             from bertune.training.fit import RunRequest, fit
 
         run, callbacks = Run(folder.expanduser().absolute()), [*build_callbacks(config), *callbacks]

@@ -1,6 +1,5 @@
 """Capturing a function's kernels as CUDA graphs. Replaying one takes a single launch, in place of a thousand."""
 
-import gc
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -10,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+from bertune.core.garbage import collection_paused
 
 type Inputs = dict[str, Tensor]
 type Function[T] = Callable[[Inputs], T]
@@ -84,7 +85,8 @@ class CudaGraphs:
         # Outside inference mode, or the random generator's state would become a tensor that training cannot update.
         with torch.inference_mode(False), torch.set_grad_enabled(grad_enabled):
             static = {name: tensor.clone() for name, tensor in inputs.items()}
-            with self._side_stream(), _capturing(graph, self._pool):
+            # A garbage collection might destroy an old graph, which is not allowed during a capture.
+            with self._side_stream(), collection_paused(), _capturing(graph, self._pool):
                 result = function(static)
 
         def replay(inputs: Inputs) -> T:
@@ -118,8 +120,6 @@ def _stream_for_capture(device: torch.device) -> torch.cuda.Stream:
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
     """Like `torch.cuda.graph`, which would wait for the GPU and empty the memory cache for every capture."""
-    collecting = gc.isenabled()
-    gc.disable()  # a collection might destroy an old graph, which is not allowed during a capture
     # cuBLAS must take its workspace from the graph's own memory. Lightning frees any other one, after each fit.
     torch._C._cuda_clearCublasWorkspaces()
     try:
@@ -134,5 +134,3 @@ def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
         graph.capture_end()
     finally:
         torch._C._cuda_clearCublasWorkspaces()
-        if collecting:
-            gc.enable()
