@@ -11,6 +11,7 @@ from transformers import AutoModelForSequenceClassification
 
 from bertune.core.sequences import Encoded
 from bertune.nn.encoders import encoder_for
+from bertune.nn.encoders.linear import project_together
 from bertune.nn.heads import LinearHead
 from bertune.nn.pooled import PooledNetwork
 from toys import classifier_for, random_batch
@@ -139,3 +140,12 @@ def test_prepacked_weights_give_the_same_states_and_leave_the_network_as_it_was(
     with torch.autocast("cpu", torch.bfloat16):
         assert (prepacked.encoder.states(batch) - expected).norm() < 0.02 * expected.norm()
     assert torch.equal(network.encoder.states(batch), expected)
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_layers_projected_together_give_their_own_outputs(hooked):
+    torch.manual_seed(0)
+    x, linears = torch.randn(5, 8), [torch.nn.Linear(8, width) for width in (4, 6, 4)]
+    if hooked:
+        linears[1].register_forward_hook(lambda _, __, output: output * 2)
+    torch.testing.assert_close(list(project_together(x, linears)), [linear(x) for linear in linears])

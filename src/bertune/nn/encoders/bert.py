@@ -11,7 +11,7 @@ from transformers.activations import GELUActivation
 
 from bertune.core.batch import Batch
 from bertune.nn.encoders.base import Encoder, first_position
-from bertune.nn.encoders.linear import PrepackedLinear, can_prepack, weight_and_bias
+from bertune.nn.encoders.linear import PrepackedLinear, can_prepack, project_together, weight_and_bias
 from bertune.nn.kernels.attention import Attention, attention_for, gather
 from bertune.nn.kernels.dropout import dropout, dropout_add, dropout_rate
 
@@ -36,8 +36,10 @@ class BertLayer:
 
     def packed(self, hidden: Tensor, attend: Attention) -> Tensor:
         """[T, hidden] to [T, hidden]."""
-        x = _cast_for_autocast(hidden)
-        q, k, v = (project(x).unflatten(1, (self.heads, -1)) for project in (self.query, self.key, self.value))
+        x, linears = _cast_for_autocast(hidden), (self.query, self.key, self.value)
+        # On a CPU, copying the weights together costs about what the one product saves.
+        projections = project_together(x, linears) if x.is_cuda else [linear(x) for linear in linears]
+        q, k, v = (projection.unflatten(1, (self.heads, -1)) for projection in projections)
         return self._after_attention(hidden, attend(q, k, v, dropout_rate(self.attention_dropout)).flatten(1))
 
     def packed_cls(self, hidden: Tensor, batch: Batch) -> Tensor:

@@ -1,6 +1,9 @@
-"""Reading a linear layer's weights, and prepacking them for inference on a CPU."""
+"""Reading the weights of linear layers, to run several at once or to prepack them for inference on a CPU."""
+
+from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -13,6 +16,14 @@ def weight_and_bias(linear: nn.Module) -> tuple[Tensor, Tensor]:
     if not isinstance(linear, nn.Linear | PrepackedLinear):
         raise TypeError(f"Cannot read the weights of a {type(linear).__name__} as those of a linear layer.")
     return linear.weight, linear.bias
+
+
+def project_together(x: Tensor, linears: Sequence[nn.Module]) -> Sequence[Tensor]:
+    """The output of each layer, from one matrix product. Wrapped layers, and those with hooks, are called singly."""
+    if any(type(one) is not nn.Linear or one._forward_hooks or one._forward_pre_hooks for one in linears):
+        return [linear(x) for linear in linears]
+    weights, biases = zip(*map(weight_and_bias, linears), strict=True)
+    return F.linear(x, torch.cat(weights), torch.cat(biases)).split([len(bias) for bias in biases], -1)
 
 
 def can_prepack() -> bool:
