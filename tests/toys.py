@@ -46,12 +46,12 @@ def write_csv(path, rows, header=("text", "label")):
     return path
 
 
-def make_model(kind, folder, dropout=0.1, width=32):
+def make_model(kind, folder, dropout=0.1, width=32, **settings):
     sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
     rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
     special = {
         "distilbert": {"hidden_dim": 48, "dropout": dropout, "attention_dropout": dropout},
-        "modernbert": {"cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3},
+        "modernbert": {"cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3, "local_attention": 16},
         "electra": {"embedding_size": 16, **rates},
     }.get(kind, rates)
     config = transformers.AutoConfig.for_model(
@@ -61,7 +61,7 @@ def make_model(kind, folder, dropout=0.1, width=32):
         max_position_embeddings=200,
         initializer_range=0.1,
         **sizes,
-        **special,
+        **special | settings,
     )
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)

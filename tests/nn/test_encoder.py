@@ -16,9 +16,9 @@ from bertune.nn.heads import LinearHead
 from bertune.nn.pooled import PooledNetwork
 from toys import classifier_for, random_batch
 
-PACKED = ["bert", "roberta", "xlm-roberta", "distilbert"]
-STOCK = ["modernbert", "electra"]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+PACKED = ["bert", "roberta", "xlm-roberta", "distilbert", "modernbert"]
+STOCK = ["electra"]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def stock_and_ours(folder, device):
@@ -60,8 +60,28 @@ def test_outputs_and_gradients_match_stock(model_folder, kind, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_bf16_gradients_stay_close_to_stock_fp32(model_folder, device):
-    stock, ours = stock_and_ours(model_folder(width=128), device)
+def test_modernbert_matches_stock_with_mean_pooling_biases_and_long_texts(model_folder, device):
+    options = {"classifier_pooling": "mean", "attention_bias": True, "mlp_bias": True, "norm_bias": True}
+    stock, ours = stock_and_ours(model_folder("modernbert", **options), device)
+    for lengths in ([700, 3, 41], [9, 2], [10]):  # a window reaches 8 tokens to each side
+        torch.testing.assert_close(*run_both(stock, ours, lengths, device), atol=1e-5, rtol=1e-4)
+
+
+def test_modernbert_keeps_memory_in_proportion_to_the_length(model_folder):
+    def kept_for_backward(length):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), lambda _: None):
+            network(random_batch([length])[0])
+        return sum(sizes)
+
+    network = classifier_for(model_folder("modernbert"))
+    assert kept_for_backward(4096) < 4.1 * kept_for_backward(1024)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", ["bert", "modernbert"])
+def test_bf16_gradients_stay_close_to_stock_fp32(model_folder, device, kind):
+    stock, ours = stock_and_ours(model_folder(kind, width=128), device)
     got, expected = run_both(stock, ours, [150, 3, 17, 64, 9], device, torch.bfloat16)
     got, expected = (torch.cat([side[name].flatten() for name in expected]) for side in (got, expected))
     assert 0 < (got - expected).norm() < 0.05 * expected.norm()

@@ -76,6 +76,13 @@ def test_options_act_as_in_the_plain_step(train, settings, overrides):
     assert assert_same_as_plain(train, *settings, *overrides.split()).endswith("replayed from CUDA graphs")
 
 
+@pytest.mark.parametrize("kind", ["roberta", "distilbert", "modernbert"])
+def test_every_packed_encoder_is_replayed(train, settings, model_folder, kind):
+    model = f"model.name={model_folder(kind, dropout=0.0, width=128)}"
+    summary = assert_same_as_plain(train, *settings, model, "head.dropout=0")
+    assert summary == "15 of 16 batches replayed from CUDA graphs"
+
+
 def test_oversize_batches_take_the_plain_step_between_replayed_ones(train, settings, monkeypatch):
     monkeypatch.setattr(graphed_step, "MAX_TOKENS", 96)
     summary = assert_same_as_plain(train, *settings, "trainer.accumulate_grad_batches=2", "trainer.max_epochs=4")

@@ -5,6 +5,7 @@ from transformers import PreTrainedModel
 from bertune.nn.encoders.base import Encoder
 from bertune.nn.encoders.bert import BertEncoder
 from bertune.nn.encoders.distilbert import DistilBertEncoder
+from bertune.nn.encoders.modernbert import ModernBertEncoder
 from bertune.nn.encoders.stock import StockEncoder
 
 PACKED_ENCODERS: dict[str, type[Encoder]] = {  # by the `model_type` in config.json
@@ -12,10 +13,10 @@ PACKED_ENCODERS: dict[str, type[Encoder]] = {  # by the `model_type` in config.j
     "roberta": BertEncoder,
     "xlm-roberta": BertEncoder,
     "distilbert": DistilBertEncoder,
+    "modernbert": ModernBertEncoder,
 }
 
 
 def encoder_for(model: PreTrainedModel) -> Encoder:
-    if getattr(model.config, "is_decoder", False):  # the packed encoders have no causal mask
-        return StockEncoder(model)
-    return PACKED_ENCODERS.get(model.config.model_type, StockEncoder)(model)
+    packed = PACKED_ENCODERS.get(model.config.model_type)
+    return packed(model) if packed and packed.supports(model.config) else StockEncoder(model)

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PretrainedConfig, PreTrainedModel
 
 from bertune.core.batch import Batch
 from bertune.nn.task_layers import above_encoder, output_features
@@ -17,11 +17,16 @@ class Encoder(ABC):
     It is not a module and has no weights of its own, so checkpoints and saved models keep transformers' names.
     """
 
-    PACKED: ClassVar[bool] = True  # whether bertune's own code runs the layers, without padding
+    PACKED: ClassVar[bool] = False  # whether bertune's own code runs the layers, without padding
     ONNX_OPSET: ClassVar[int] = 23  # the first with an Attention operator
 
     def __init__(self, model: PreTrainedModel) -> None:
         self.model = model
+
+    @classmethod
+    def supports(cls, config: PretrainedConfig) -> bool:
+        """Whether it can run this model of its family. The packed encoders have no causal mask."""
+        return not getattr(config, "is_decoder", False)
 
     @abstractmethod
     def states(self, batch: Batch, cls_only: bool = False) -> Tensor:

@@ -1,6 +1,5 @@
 """BERT, RoBERTa and XLM-RoBERTa without padding: learnt positions, and a layer norm after each sublayer."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,8 +9,9 @@ from torch import Tensor, nn
 from transformers.activations import GELUActivation
 
 from bertune.core.batch import Batch
-from bertune.nn.encoders.base import Encoder, first_position
-from bertune.nn.encoders.linear import PrepackedLinear, can_prepack, project_together, weight_and_bias
+from bertune.nn.encoders.base import first_position
+from bertune.nn.encoders.linear import PrepackedLinear, project_together, weight_and_bias
+from bertune.nn.encoders.packed import PackedEncoder
 from bertune.nn.kernels.attention import Attention, attention_for, gather
 from bertune.nn.kernels.dropout import dropout, dropout_add, dropout_rate
 
@@ -91,11 +91,8 @@ class BertLayer:
         )
 
 
-class BertEncoder(Encoder):
-    _prepacked_layers: list[BertLayer] | None = None
-
+class BertEncoder(PackedEncoder[BertLayer]):
     def layers(self) -> list[BertLayer]:
-        """They are looked up for each pass, since modules may be replaced, as quantising does."""
         return [
             BertLayer(
                 heads=self.model.config.num_attention_heads,
@@ -138,13 +135,6 @@ class BertEncoder(Encoder):
             hidden = hidden + embeddings.token_type_embeddings(segments)
         hidden = hidden + embeddings.position_embeddings(positions + first_position(self.model))
         return dropout(embeddings.LayerNorm(hidden), dropout_rate(embeddings.dropout))
-
-    def prepacked(self) -> Self:
-        if not can_prepack():
-            return self
-        encoder = copy.copy(self)
-        encoder._prepacked_layers = [layer.prepacked() for layer in self.layers()]
-        return encoder
 
 
 def _cast_for_autocast(hidden: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class PrepackedLinear(nn.Module):
         super().__init__()
         self.weight, self.bias = weight_and_bias(linear)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().bfloat16(), 1024)
-        self._bias = self.bias.detach().bfloat16()
+        self._bias = None if self.bias is None else self.bias.detach().bfloat16()
         self._activation: tuple[str, list, str] = ("gelu", [], "none") if fuse_gelu else ("none", [], "")
 
     def forward(self, x: Tensor) -> Tensor:

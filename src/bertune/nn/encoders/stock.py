@@ -17,7 +17,6 @@ READS_PADDING = {"convbert", "fnet", "funnel", "mobilebert", "nystromformer", "y
 
 
 class StockEncoder(Encoder):
-    PACKED = False
     ONNX_OPSET = 20  # from 23 on, torch fuses the attention of some models wrongly
 
     def states(self, batch: Batch, cls_only: bool = False) -> Tensor:
