@@ -25,6 +25,7 @@ cuda_graphs: false  # on a GPU, replay the training step from CUDA graphs; not y
 model:
   revision: null  # a branch, tag or commit of a model on the Hub; null is its main branch
   freeze: 0  # bottom layers that are not trained: a number, a share such as 0.5, or all
+  lora: null  # a rank, such as 16: train low-rank updates in place of the layers' weights
   dropout: null  # the dropout inside the encoder; null keeps the model's default
   extra_tokens: null  # words to add to the vocabulary: a list, or a file with one a line
   pretrained: true  # false takes only the shape and the tokenizer, and starts from random weights

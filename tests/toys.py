@@ -51,7 +51,13 @@ def make_model(kind, folder, dropout=0.1, width=32, **settings):
     rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
     special = {
         "distilbert": {"hidden_dim": 48, "dropout": dropout, "attention_dropout": dropout},
-        "modernbert": {"cls_token_id": 2, "sep_token_id": 3, "bos_token_id": 2, "eos_token_id": 3, "local_attention": 16},
+        "modernbert": {
+            "cls_token_id": 2,
+            "sep_token_id": 3,
+            "bos_token_id": 2,
+            "eos_token_id": 3,
+            "local_attention": 16,
+        },
         "electra": {"embedding_size": 16, **rates},
     }.get(kind, rates)
     config = transformers.AutoConfig.for_model(
@@ -68,12 +74,12 @@ def make_model(kind, folder, dropout=0.1, width=32, **settings):
     transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained(folder)
 
 
-def classifier_for(folder, classes=2, head="softmax", pooling="pooler", freeze=0):
+def classifier_for(folder, classes=2, head="softmax", pooling="pooler", freeze=0, lora=None):
     torch.manual_seed(0)
     settings = HeadConfig(head, pooling, None, None, None)
     head_spec = HeadSpec("SequenceClassification", "softmax", classes)
     pretrained = load_pretrained(str(folder), head_spec.stock_class)
-    return start_network(pretrained, head_spec, ModelConfig(str(folder), freeze), settings)
+    return start_network(pretrained, head_spec, ModelConfig(str(folder), freeze, lora=lora), settings)
 
 
 def random_batch(lengths, seed=0):

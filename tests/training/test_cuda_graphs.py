@@ -69,6 +69,7 @@ def test_every_task_has_the_plain_steps_losses_and_weights(train, settings, tmp_
     [
         "trainer.accumulate_grad_batches=3 data.batch_size=5",
         "trainer.gradient_clip_val=0.01 optim.layer_decay=0.5 trainer.val_check_interval=3",
+        "model.lora=4",
         "head=bce head.pooling=cls head.class_weights=balanced model.freeze=1 trainer.gradient_clip_val=null",
     ],
 )

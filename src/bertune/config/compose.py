@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bertune.config.hydra_state import own_hydra
 from bertune.config.overrides import DATA_PATHS, by_key
-from bertune.config.presets import CONF
+from bertune.config.presets import CONF, rate_for_new_weights
 from bertune.config.quoting import quoted
 from bertune.config.schema import Config, unknown_key, validate
 from bertune.config.user_configs import PRIMARY, composed_files, location_arguments
@@ -30,7 +30,6 @@ from bertune.errors import UserError, first_line
 if TYPE_CHECKING:
     from lightning import Callback
 
-HEAD_ALONE_LR = 1e-3  # the rates in conf/ suit pretrained weights, and would barely move a head by itself
 HEAD_KEYS = ("head", "head._target_", "experiment")  # sweeping over one of these may change the head's class
 _SWEEP_OVERRIDE = re.compile(r"[+~]*(sweep=|search[.=]|keep_best=)")
 
@@ -50,8 +49,9 @@ class Composed:
         overrides = [override for override in state.overrides.task if not _SWEEP_OVERRIDE.match(override)]
         rate_files = [file for file in composed_files(state) if file.sets("optim.lr")]
         user_chose_rate = "optim.lr" in by_key(overrides) or (rate_files and rate_files[-1].is_users)
-        if OmegaConf.select(config, "model.freeze") == "all" and not user_chose_rate:
-            OmegaConf.update(config, "optim.lr", HEAD_ALONE_LR, force_add=True)
+        rate = rate_for_new_weights(OmegaConf.select(config, "model.freeze"), OmegaConf.select(config, "model.lora"))
+        if rate and not user_chose_rate:
+            OmegaConf.update(config, "optim.lr", rate, force_add=True)
         values: Any = OmegaConf.to_container(config, resolve=True)
         search = values.pop("search", None)
         return cls(values, [*location_arguments(state), *overrides], search)

@@ -33,3 +33,10 @@ def _merged(base: dict[str, object], changes: dict[str, object]) -> dict[str, ob
         old = base.get(key)
         base[key] = _merged(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
     return base
+
+
+def rate_for_new_weights(freeze: object, lora: object) -> float | None:
+    """The default learning rate if no pretrained layer is trained. The rates in conf/ would barely move new weights."""
+    if freeze == "all":
+        return 1e-3
+    return 5e-4 if lora else None

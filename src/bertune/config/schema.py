@@ -63,6 +63,7 @@ class ModelConfig(_Section):
     # A list of words, or a file with one a line.
     extra_tokens: Annotated[list[Annotated[str, Convert(str)]] | str | None, EMPTY_AS_NONE] = None
     revision: Text | None = None
+    lora: PositiveInt | None = None
 
     def __post_init__(self) -> None:
         match self.freeze:
@@ -74,6 +75,9 @@ class ModelConfig(_Section):
                 raise _not_allowed("model.freeze", other, "a number of layers, a share below 1, or all")
         if self.extra_tokens and self.freeze:
             raise UserError("model.extra_tokens cannot be learnt while the embeddings are frozen: set model.freeze=0.")
+        if self.lora and (self.extra_tokens or not self.pretrained):
+            other = "model.extra_tokens" if self.extra_tokens else "model.pretrained=false"
+            raise UserError(f"model.lora freezes the weights that {other} would have to learn: give only one.")
 
     def extra_words(self) -> list[str]:
         words = self.extra_tokens or []

@@ -15,7 +15,7 @@ from bertune.runs.records import TrainedRecord
 
 SETTINGS = {
     "data": ("batch_size", "max_length", "train_max_length", "truncation", "clean", "limit_train", "limit_eval"),
-    "model": ("revision", "freeze", "dropout"),
+    "model": ("revision", "freeze", "lora", "dropout"),
     "head": ("name", "pooling", "dropout", "class_weights"),
     "optim": ("lr", "weight_decay", "schedule", "warmup", "layer_decay"),
 }

@@ -15,6 +15,7 @@ from bertune.inference.manifest import Manifest
 from bertune.inference.stock_tokenizer import save_tokenizer
 from bertune.nn.assembly import stored_network
 from bertune.nn.heads import Head, ScoreHead, build_head
+from bertune.nn.lora import lora_merged
 from bertune.nn.network import Network
 from bertune.nn.pooled import PooledNetwork
 from bertune.nn.pretrained import load_config, load_pretrained
@@ -43,12 +44,13 @@ def above_encoder_weights(network: Network) -> dict[str, Tensor]:
 def save_model(
     folder: Path, network: Network, tokenizer: PreTrainedTokenizerBase, manifest: Manifest, temperature: float = 1.0
 ) -> None:
-    if manifest.head == "custom":
-        network.model.base_model.save_pretrained(folder)
-        save_file(above_encoder_weights(network), folder / CUSTOM_HEAD_WEIGHTS)
-    else:
-        with network.stock_form(manifest.labels, temperature) as model:
-            model.save_pretrained(folder)
+    with lora_merged(network.model):
+        if manifest.head == "custom":
+            network.model.base_model.save_pretrained(folder)
+            save_file(above_encoder_weights(network), folder / CUSTOM_HEAD_WEIGHTS)
+        else:
+            with network.stock_form(manifest.labels, temperature) as model:
+                model.save_pretrained(folder)
     save_tokenizer(folder, tokenizer, manifest)
     manifest.write(folder)
     for file in folder.glob("*.safetensors"):  # safetensors makes files that only their owner can read

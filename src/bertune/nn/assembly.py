@@ -69,6 +69,8 @@ def start_network(
         parameter for name, parameter in model.named_parameters() if name in untrained and parameter.requires_grad
     ]
     network.freeze(settings.freeze)
+    if settings.lora:
+        network.use_lora(settings.lora)
     for parameter in untrained_parameters:  # a pooler with random weights must learn, even in a frozen encoder
         parameter.requires_grad_(True)
     return network.train()  # transformers returns models in eval mode, and Lightning would keep it

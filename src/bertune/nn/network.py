@@ -12,6 +12,7 @@ from bertune.errors import UserError
 from bertune.nn.encoders import encoder_for
 from bertune.nn.encoders.base import max_positions
 from bertune.nn.heads import Head
+from bertune.nn.lora import add_lora
 
 
 def task_modules(model: PreTrainedModel) -> Iterator[tuple[str, nn.Module]]:
@@ -75,6 +76,17 @@ class Network(nn.Module):
             elif "embed" in name:
                 depths[parameter] = 0
         return depths
+
+    def use_lora(self, rank: int) -> None:
+        """Freeze the embeddings and the layers, and give low-rank updates to those layers that were being trained."""
+        count, depths = self.model.config.num_hidden_layers, self.depths()
+        matrices = {p for p, depth in depths.items() if 1 <= depth <= count and p.requires_grad}
+        add_lora(self.model.base_model, matrices, rank)
+        if len(depths) == len(list(self.parameters())):
+            raise UserError("model.lora has no linear layer to adapt. If model.freeze covers them all, lower it.")
+        for parameter, depth in depths.items():
+            if depth <= count:
+                parameter.requires_grad_(False)
 
     def freeze(self, bottom: int | float | str) -> None:
         """Freeze the embeddings and this number or share of the lowest layers. "all" freezes the whole encoder."""

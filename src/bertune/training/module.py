@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from bertune.config.presets import defaults, preset
+from bertune.config.presets import defaults, preset, rate_for_new_weights
 from bertune.config.schema import HeadConfig, ModelConfig, OptimConfig, validate
 from bertune.core import terminal
 from bertune.core.batch import Batch
@@ -54,9 +54,9 @@ class FineTuneModule(LightningModule):
         task: The `task` of a `TextDataModule`.
         head: "softmax", "bce", or your own subclass of `bertune.nn.heads.Head`, which is given `head_options`.
         pooling, class_weights, head_dropout, reset_head: As the `head.*` keys.
-        freeze, dropout, pretrained, revision: As the `model.*` keys.
-        lr, weight_decay, schedule, warmup, layer_decay: As the `optim.*` keys. `lr` is 3e-5 by default, or the
-            rate that `conf/model/` gives this model.
+        freeze, lora, dropout, pretrained, revision: As the `model.*` keys.
+        lr, weight_decay, schedule, warmup, layer_decay: As the `optim.*` keys. By default `lr` is what `train.py`
+            would use for this `model`, `freeze` and `lora`.
         total_steps: The length of the learning rate schedule. By default, as many steps as the Trainer will take.
         inference_precision: "32", or "auto" for half precision where it is faster. By default as in training.
         cuda_graphs: Whether to replay the training step as CUDA graphs, where that is possible.
@@ -82,6 +82,7 @@ class FineTuneModule(LightningModule):
         head_dropout: float | None = None,
         reset_head: bool = False,
         freeze: int | float | str = 0,
+        lora: int | None = None,
         dropout: float | None = None,
         pretrained: bool = True,
         revision: str | None = None,
@@ -109,7 +110,8 @@ class FineTuneModule(LightningModule):
             raise UserError(f'inference_precision={inference_precision!r} is not allowed: it must be "auto" or "32".')
 
         model = str(Path(model).absolute()) if Path(model).exists() else os.fspath(model)
-        lr = float((preset("model", model) or defaults())["optim"]["lr"]) if lr is None else lr
+        if lr is None:
+            lr = rate_for_new_weights(freeze, lora) or float((preset("model", model) or defaults())["optim"]["lr"])
         self.save_hyperparameters(ignore=["log_metrics", "verbose"], logger=log_metrics)
         self.total_steps, self.inference_precision, self.log_metrics = total_steps, inference_precision, log_metrics
         optim = {"weight_decay": weight_decay, "schedule": schedule, "warmup": warmup, "layer_decay": layer_decay}
@@ -118,7 +120,7 @@ class FineTuneModule(LightningModule):
         self.schedule = Schedule(1, float(warmup), decays=schedule == "linear")
 
         settings = {"name": model, "revision": revision, "pretrained": pretrained, "extra_tokens": data.extra_tokens}
-        model_config = validate(ModelConfig, settings | {"freeze": freeze, "dropout": dropout})
+        model_config = validate(ModelConfig, settings | {"freeze": freeze, "lora": lora, "dropout": dropout})
         head_config = validate(
             HeadConfig,
             {

@@ -72,6 +72,7 @@ def set_up(config: Config, tables: Mapping[str, Table], overridden: Collection[s
         head_dropout=head.dropout,
         reset_head=head.reset,
         freeze=model.freeze,
+        lora=model.lora,
         dropout=model.dropout,
         pretrained=model.pretrained,
         revision=model.revision,

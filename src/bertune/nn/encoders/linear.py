@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bertune.nn.lora import LoraLinear
+
 
 def weight_and_bias(linear: nn.Module) -> tuple[Tensor, Tensor]:
     """The W and b for which `linear(x)` is `x @ W.T + b`, with their gradients.
@@ -13,6 +15,8 @@ def weight_and_bias(linear: nn.Module) -> tuple[Tensor, Tensor]:
     Encoders read weights nowhere else. Any other kind of module is refused, since a wrapper's `weight` may not be
     all that it computes.
     """
+    if isinstance(linear, LoraLinear):
+        return linear.merged_weight(), linear.bias
     if not isinstance(linear, nn.Linear | PrepackedLinear):
         raise TypeError(f"Cannot read the weights of a {type(linear).__name__} as those of a linear layer.")
     return linear.weight, linear.bias

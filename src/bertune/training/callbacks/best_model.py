@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from lightning import Callback, LightningModule, Trainer
 
+from bertune.config.presets import rate_for_new_weights
 from bertune.core import terminal
 from bertune.core.overwriting import writing_in_training
 from bertune.core.records import Record
@@ -101,7 +102,8 @@ class KeepBest(Callback):
 
     def _diagnose(self, step: int) -> list[ModelWarning]:
         module, rate = self.module, self.config.optim.lr
-        if rate * module.network.model.config.hidden_size > MAX_RATE_TIMES_WIDTH and self.config.model.freeze != "all":
+        usual_rate = rate_for_new_weights(self.config.model.freeze, self.config.model.lora)
+        if rate * module.network.model.config.hidden_size > MAX_RATE_TIMES_WIDTH and not usual_rate:
             advice = f"A rate of {rate:g} is high for a model of this size: try a lower optim.lr."
         else:
             advice = f"It had {counted(step, 'step')} of training, and more may help."
