@@ -23,7 +23,7 @@ from bertune.core.quiet import quiet_libraries
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 FLOPS_PER_TOKEN = 6 * 12 * 12 * 768**2  # forward and backward through the linear layers of a base model
 HEADLINES = ("sst2", "imdb")  # where the Trainer's defaults are timed too
-NEED_REAL_DATA = ("roberta", "tagging", "qa")
+NEED_REAL_DATA = ("roberta", "modernbert", "tagging", "qa")
 
 
 def matrix_rate(fp32: bool) -> float:
@@ -77,7 +77,7 @@ def measure(name: str, args: argparse.Namespace, folder: Path) -> dict:
     tokens = write_rows(workload, model, batches, args.offline, rows)
 
     def entries(*contenders: str) -> list[Entry]:
-        settings = workload.task, workload.batch_size, workload.max_length, workload.fp32
+        settings = workload.task, workload.batch_size, workload.max_length, workload.fp32, workload.lora
         return [Entry(one, model, str(rows), *settings) for one in contenders]
 
     rate = matrix_rate(workload.fp32)  # and again afterwards, in case the machine is busy just now

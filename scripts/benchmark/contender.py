@@ -25,6 +25,7 @@ class Entry:
     batch_size: int
     max_length: int
     fp32: bool
+    lora: int | None
     launched: float = 0.0
 
 
@@ -80,6 +81,7 @@ def run_bertune(entry: Entry, rows: list[dict], clock: Clock) -> None:
 
     overrides = {
         "model.name": entry.model,
+        "model.lora": entry.lora or "null",
         "task": entry.task,
         "data": "file",
         "data.train": entry.rows,

@@ -25,6 +25,7 @@ class Workload:
     model: str = BERT
     fp32: bool = False
     task: str = "classification"
+    lora: int | None = None  # for bertune; the Trainer still trains every weight
 
 
 WORKLOADS = {
@@ -33,6 +34,8 @@ WORKLOADS = {
     "batch-8": Workload("sst2", 8, 25),
     "fp32": Workload("sst2", 32, 5, fp32=True),
     "roberta": Workload("sst2", 32, 10, model="FacebookAI/roberta-base"),
+    "modernbert": Workload("sst2", 32, 10, model="answerdotai/ModernBERT-base"),
+    "lora": Workload("sst2", 32, 10, lora=16),
     "banking77": Workload("banking77", 32, 10),
     "tagging": Workload("wnut17", 16, 10, task="tagging"),
     "qa": Workload("squad", 16, 4, max_length=384, task="qa"),

@@ -72,14 +72,16 @@ def test_a_run_learns_and_saves_a_stock_model_with_low_rank_changes(train, model
     for name, before in load_file(folder / "model.safetensors").items():
         if ".1." in name and before.ndim == 2:
             assert 1 <= torch.linalg.matrix_rank(after[name] - before, atol=1e-5) <= 2, name
-        elif "pooler" not in name:
+        elif not name.startswith(("pooler", "final_norm")):  # these are above the layers
             assert torch.equal(after[name], before), name
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_lowers_its_loss_and_reloads_with_the_same_scores(train, cli, tmp_path, task):
     file, settings = write_task(task, tmp_path)
-    run = train(*settings, "model.lora=4", "trainer.max_epochs=6", "calibrate=false")
+    run = train(
+        *settings, "model.lora=4", "trainer.max_epochs=6", "calibrate=false", "model.dropout=0", "head.dropout=0"
+    )
     losses = [entry["train_loss"] for entry in run.result["history"] if entry["step"]]
     assert losses[-1] < losses[0]
     status, out, _ = cli("evaluate", run.path, "--input", file, "--json")
