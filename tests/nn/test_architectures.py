@@ -7,7 +7,7 @@ import transformers
 import bertune
 from bertune.inference import engine
 from task_toys import write_task
-from toys import WORDS, rounded, toy_rows
+from toys import WORDS, classifier_for, rounded, toy_rows
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 ENDS = {"bos_token_id": 2, "eos_token_id": 3}
@@ -70,6 +70,13 @@ def test_an_encoder_trains_reports_and_explains(train, encoder, cpu_with_bf16, k
     for ours, theirs in zip(bertune.load(run, precision="32").predict(TEXTS, explain=True), stock(TEXTS), strict=True):
         assert ours["probabilities"] == rounded({one["label"]: one["score"] for one in theirs}, 4)
         assert [word["word"] for word in ours["explanation"]] == ours["text"].split()
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+def test_lora_trains_nothing_of_an_encoder_but_its_updates_and_pooler(encoder, kind):
+    model = classifier_for(encoder(kind).partition("=")[2], lora=2).model.base_model
+    trained = [name for name, weight in model.named_parameters() if weight.requires_grad and "pooler" not in name]
+    assert {name.rpartition(".")[2] for name in trained} == {"down", "up"}
 
 
 @pytest.mark.parametrize("kind", UNTRACEABLE)

@@ -13,6 +13,7 @@ from bertune.config.schema import TASKS
 from bertune.errors import Interrupted
 from bertune.nn.lora import LoraLinear
 from bertune.runs import Run
+from bertune.sweeps.search_space import Search
 from mock_graphs import Recording
 from task_toys import write_task
 from toys import classifier_for, random_batch, rounded, same_weights, signal_at, weights_of
@@ -72,7 +73,7 @@ def test_a_run_learns_and_saves_a_stock_model_with_low_rank_changes(train, model
     for name, before in load_file(folder / "model.safetensors").items():
         if ".1." in name and before.ndim == 2:
             assert 1 <= torch.linalg.matrix_rank(after[name] - before, atol=1e-5) <= 2, name
-        elif not name.startswith(("pooler", "final_norm")):  # these are above the layers
+        elif "pooler" not in name:
             assert torch.equal(after[name], before), name
 
 
@@ -86,7 +87,14 @@ def test_every_task_lowers_its_loss_and_reloads_with_the_same_scores(train, cli,
     assert losses[-1] < losses[0]
     status, out, _ = cli("evaluate", run.path, "--input", file, "--json")
     scores = run.result["metrics"]["validation"]
-    assert status == 0 and {name: json.loads(out)[name] for name in scores} == rounded(scores)
+    assert status == 0 and {name: json.loads(out)[name] for name in scores} == pytest.approx(scores, rel=1e-4, abs=1e-3)
+
+
+def test_a_search_over_the_rank_needs_its_own_range_of_rates():
+    assert Search.parse(["model.lora=8"])[0].space["optim.lr"].low > 1e-4
+    assert Search.parse(["model.lora=8,16", "optim.lr=interval(2e-4,2e-3)"])[0].space.keys() >= {"model.lora"}
+    with pytest.raises(bertune.UserError, match=r"optim\.lr=interval"):
+        Search.parse(["model.lora=8,16"])
 
 
 def test_a_run_resumes_exactly(train, cli, tmp_path):

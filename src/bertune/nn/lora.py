@@ -33,6 +33,7 @@ class LoraLinear(nn.Module):
     def _weight_in(self, dtype: torch.dtype) -> Tensor:
         """Autocast would cast the frozen weight again for every batch."""
         if self.weight.requires_grad:  # a callback has unfrozen it
+            self._half_weight = None
             return self.weight.to(dtype)
         key = dtype, self.weight.data_ptr(), self.weight._version
         if self._half_weight is None or self._half_weight[0] != key:
@@ -45,11 +46,12 @@ class LoraLinear(nn.Module):
             return torch.addmm(self.weight, self.up, self.down, alpha=self.scale)
 
 
-def add_lora(model: nn.Module, layer_weights: set[nn.Parameter], rank: int) -> None:
-    """Give an update to each linear layer whose weight is one of `layer_weights`."""
-    for name, module in list(model.named_modules()):
-        if type(module) is nn.Linear and module.weight in layer_weights:
-            model.set_submodule(name, LoraLinear(module, rank))
+def add_lora(model: nn.Module, layer_weights: set[nn.Parameter], rank: int) -> int:
+    """Give an update to each linear layer whose weight is one of `layer_weights`, and return how many there are."""
+    chosen = {name: m for name, m in model.named_modules() if type(m) is nn.Linear and m.weight in layer_weights}
+    for name, linear in chosen.items():
+        model.set_submodule(name, LoraLinear(linear, rank))
+    return len(chosen)
 
 
 @contextmanager

@@ -29,6 +29,10 @@ def output_layer(model: PreTrainedModel) -> tuple[str, nn.Linear]:
     raise UserError(f"{type(model).__name__} does not end in a linear layer, so no head can replace it.")
 
 
+def _layer_number(parameter_name: str) -> int | None:
+    return next((int(part) for part in parameter_name.split(".") if part.isdigit()), None)
+
+
 class Network(nn.Module):
     """`forward` maps a batch to its [N, ...] outputs, which the head turns into a loss or into scores.
 
@@ -70,23 +74,20 @@ class Network(nn.Module):
         count = self.model.config.num_hidden_layers
         depths = dict.fromkeys(self.parameters(), count + 1)
         for name, parameter in self.model.base_model.named_parameters():
-            numbers = [int(part) for part in name.split(".") if part.isdigit()]
-            if numbers:
-                depths[parameter] = numbers[0] + 1
-            elif "embed" in name:
+            if (layer := _layer_number(name)) is not None:
+                depths[parameter] = layer + 1
+            elif "embed" in name or parameter is self.model.get_input_embeddings().weight:  # BART's is named "shared"
                 depths[parameter] = 0
         return depths
 
     def use_lora(self, rank: int) -> None:
-        """Freeze the embeddings and the layers, and give low-rank updates to those layers that were being trained."""
-        count, depths = self.model.config.num_hidden_layers, self.depths()
-        matrices = {p for p, depth in depths.items() if 1 <= depth <= count and p.requires_grad}
-        add_lora(self.model.base_model, matrices, rank)
-        if len(depths) == len(list(self.parameters())):
-            raise UserError("model.lora has no linear layer to adapt. If model.freeze covers them all, lower it.")
-        for parameter, depth in depths.items():
-            if depth <= count:
-                parameter.requires_grad_(False)
+        """Freeze the encoder but for its pooler, and give low-rank updates to the layers that were being trained."""
+        weights = {name: p for name, p in self.model.base_model.named_parameters() if "pooler" not in name}
+        in_layers = {p for name, p in weights.items() if _layer_number(name) is not None and p.requires_grad}
+        if not add_lora(self.model.base_model, in_layers, rank):
+            raise UserError("model.lora has no linear layer to adapt that is not frozen. Set model.freeze=0.")
+        for parameter in weights.values():
+            parameter.requires_grad_(False)
 
     def freeze(self, bottom: int | float | str) -> None:
         """Freeze the embeddings and this number or share of the lowest layers. "all" freezes the whole encoder."""

@@ -75,6 +75,8 @@ class Search:
         for override in filter(Override.is_sweep_override, parsed):
             space[override.get_key_element()] = _from_override(override)
         space = {key: _checked(key, span) if isinstance(span, Interval) else span for key, span in space.items()}
+        if {"model.lora", "optim.lr"} <= space.keys() and "optim.lr" not in given:
+            raise UserError("LoRA needs higher rates than the default search tries. Add optim.lr=interval(2e-4,2e-3).")
         if not space:
             raise UserError("Every key of the search space has been given one value, so there is nothing to search.")
         folder = Path(settings.run_dir if "hydra.run.dir" in given else settings.sweep_dir).expanduser().absolute()

@@ -17,7 +17,9 @@ def weight_and_bias(linear: nn.Module) -> tuple[Tensor, Tensor]:
     """
     if isinstance(linear, LoraLinear):
         return linear.merged_weight(), linear.bias
-    if not isinstance(linear, nn.Linear | PrepackedLinear):
+    if isinstance(linear, PrepackedLinear):
+        return weight_and_bias(linear.source)
+    if not isinstance(linear, nn.Linear):
         raise TypeError(f"Cannot read the weights of a {type(linear).__name__} as those of a linear layer.")
     return linear.weight, linear.bias
 
@@ -42,9 +44,9 @@ class PrepackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Module, fuse_gelu: bool = False) -> None:
         super().__init__()
-        self.weight, self.bias = weight_and_bias(linear)
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().bfloat16(), 1024)
-        self._bias = None if self.bias is None else self.bias.detach().bfloat16()
+        self.source, (weight, bias) = linear, weight_and_bias(linear)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().bfloat16(), 1024)
+        self._bias = None if bias is None else bias.detach().bfloat16()
         self._activation: tuple[str, list, str] = ("gelu", [], "none") if fuse_gelu else ("none", [], "")
 
     def forward(self, x: Tensor) -> Tensor:

@@ -52,11 +52,11 @@ class ModernBertLayer:
 
 
 class ModernBertEncoder(PackedEncoder[ModernBertLayer], StockEncoder):
-    """Exports still trace transformers' own forward pass."""
+    """Packed for training and scoring. For ONNX exports it inherits the padded methods of `StockEncoder`."""
 
     @classmethod
     def supports(cls, config: PretrainedConfig) -> bool:
-        """With other kinds of rotary embedding, a text's angles can depend on the longest text in its batch."""
+        """Only the default rotary embedding: with others, a text's angles can depend on the longest in its batch."""
         rope_types = {config.rope_parameters[kind]["rope_type"] for kind in config.layer_types}
         return super().supports(config) and rope_types == {"default"}
 

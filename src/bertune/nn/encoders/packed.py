@@ -18,7 +18,7 @@ class PackedEncoder[L: Layer](Encoder):
 
     @abstractmethod
     def layers(self) -> list[L]:
-        """They are looked up for each pass, since modules may be replaced, as quantising does."""
+        """The layers. They are looked up for each pass, since modules may be replaced, as quantising does."""
 
     def prepacked(self) -> Self:
         if not can_prepack():
