@@ -70,7 +70,7 @@ def by_sequence(batch: Batch) -> Attention:
 
     def attend(q: Tensor, k: Tensor, v: Tensor, dropout: float) -> Tensor:
         sequences = zip(*(x.transpose(0, 1)[None].split(lengths, 2) for x in (q, k, v)), strict=True)
-        outputs = [F.scaled_dot_product_attention(*qkv, dropout_p=dropout) for qkv in sequences]
+        outputs = [F.scaled_dot_product_attention(sq, sk, sv, dropout_p=dropout) for sq, sk, sv in sequences]
         return torch.cat([out[0].transpose(0, 1) for out in outputs])
 
     return attend
