@@ -18,7 +18,8 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = ROOT / "docs" / "results" / "gpu.json"
 SECONDS, TEST_SECONDS = 560, 200  # for everything, and for the tests' part of it
-GPU_TESTS = ["tests/training", "tests/nn"]
+# Only the files that have GPU tests, since the others import libraries that a GPU image may lack.
+GPU_TESTS = [str(file) for file in sorted(ROOT.glob("tests/*/test_*.py")) if "mark.gpu" in file.read_text()]
 
 
 def run(arguments: list[str], seconds: float) -> str:
