@@ -90,11 +90,8 @@ def test_layer_decay_lowers_the_rate_layer_by_layer(train):
         assert {rate for name, rate in rates.items() if part in name} == {3e-3 * share}
 
 
-gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-
-
 @pytest.mark.parametrize("precision", ["32", "bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_fused_adamw_gets_the_clipped_gradient_in_every_precision(train, monkeypatch, device, precision):
     if (device, precision) == ("cpu", "16-mixed"):  # Lightning would swap in bf16, which scales no loss
 
