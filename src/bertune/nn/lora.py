@@ -1,17 +1,18 @@
 """LoRA (Hu et al. 2021): the weights stay frozen, and a low-rank update is trained beside each matrix."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bertune.nn.swapping import linear_with, swapped
+
 ALPHA = 16  # the update is scaled by this over the rank, so that one learning rate suits every rank
 
 
 class LoraLinear(nn.Module):
-    """`x @ (weight + scale * up @ down).T + bias`. Training never forms that sum, so `weight` needs no gradient."""
+    """`x @ (weight + scale * up @ down).T + bias`. `forward` does not form that sum, and `weight` is frozen."""
 
     def __init__(self, linear: nn.Linear, rank: int) -> None:
         super().__init__()
@@ -54,16 +55,7 @@ def add_lora(model: nn.Module, layer_weights: set[nn.Parameter], rank: int) -> i
     return len(chosen)
 
 
-@contextmanager
-def lora_merged(model: nn.Module) -> Iterator[None]:
+def lora_merged(model: nn.Module) -> AbstractContextManager[None]:
     """Within the block, the model has plain linear layers that include their updates."""
     adapted = {name: module for name, module in model.named_modules() if isinstance(module, LoraLinear)}
-    try:
-        for name, module in adapted.items():
-            plain = nn.Linear(module.in_features, module.out_features, device="meta")  # draws no random numbers
-            plain.weight, plain.bias = nn.Parameter(module.merged_weight().detach()), module.bias
-            model.set_submodule(name, plain)
-        yield
-    finally:
-        for name, module in adapted.items():
-            model.set_submodule(name, module)
+    return swapped(model, {name: linear_with(one.merged_weight(), one.bias) for name, one in adapted.items()})

@@ -11,6 +11,7 @@ from bertune.core.batch import Batch
 from bertune.errors import UserError
 from bertune.nn.heads import Head, LinearHead
 from bertune.nn.network import Network, output_layer
+from bertune.nn.swapping import linear_with, swapped
 
 # BERT's stock class always applies its tanh pooler. At this scale tanh is linear to about 1e-5, so a
 # scaled identity there, undone in the output layer, passes the raw [CLS] state through.
@@ -20,12 +21,6 @@ PASS_THROUGH_SCALE = 2.0**-10
 def is_pass_through(pooler: nn.Module) -> bool:
     weight = pooler.get_parameter("dense.weight")
     return torch.equal(weight, torch.eye(len(weight), device=weight.device) * PASS_THROUGH_SCALE)
-
-
-def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")  # draws no random numbers
-    layer.weight, layer.bias = nn.Parameter(weight.detach()), nn.Parameter(bias.detach())
-    return layer
 
 
 class PooledNetwork(Network):
@@ -65,18 +60,11 @@ class PooledNetwork(Network):
         replacements = {}
         if self.pooling == "cls":
             identity = torch.eye(weight.shape[1]) * PASS_THROUGH_SCALE
-            replacements["bert.pooler.dense"] = _linear(identity, torch.zeros(len(identity)))
+            replacements["bert.pooler.dense"] = linear_with(identity, torch.zeros(len(identity)))
             weight = weight / PASS_THROUGH_SCALE
-        replacements[self.output_name] = _linear(weight, bias)
+        replacements[self.output_name] = linear_with(weight, bias)
 
         self.model.config.problem_type = self.head.PROBLEM_TYPE
-        originals = {name: self.model.get_submodule(name) for name in replacements}
-        try:
-            for name, module in replacements.items():
-                self.model.set_submodule(name, module)
-            # A multiple-choice model gets no label names: they would make it expect an output for each.
-            with super().stock_form(labels if self.head.PROBLEM_TYPE else ()) as model:
-                yield model
-        finally:
-            for name, module in originals.items():
-                self.model.set_submodule(name, module)
+        # A multiple-choice model gets no label names: they would make it expect an output for each.
+        with swapped(self.model, replacements), super().stock_form(labels if self.head.PROBLEM_TYPE else ()) as model:
+            yield model
