@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor, nn
 
 from bertune.core.batch import Batch
@@ -24,6 +25,20 @@ if TYPE_CHECKING:
     from bertune.training.module import FineTuneModule
 
 MAX_TOKENS = 16384  # a larger batch keeps the GPU busy without a graph, and padding would only slow it
+
+
+def fit_obstacle(module: "FineTuneModule", base: type) -> str | None:
+    """Why no batch of this fit can be replayed. `base` is the class whose step is known to be safe to capture."""
+    if not module.cuda_graphs:
+        return "cuda_graphs is off"
+    if not isinstance(module.trainer.strategy, SingleDeviceStrategy):
+        return "training is distributed"
+    if module.trainer.precision == "16-mixed":
+        return "fp16 needs loss scaling"
+    for name in ("forward", "training_step", "summed_loss", "backward"):
+        if getattr(getattr(module, name), "__func__", None) is not getattr(base, name):
+            return f"{name} is overridden"
+    return inspect_network(module.network, module).obstacle
 
 
 class GraphedBackward:

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
-from lightning.pytorch.strategies import SingleDeviceStrategy
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
@@ -31,7 +30,6 @@ from bertune.inference.engine import TorchEngine
 from bertune.inference.manifest import BEST_RECORD
 from bertune.inference.runtime import is_export
 from bertune.inference.saved import save_model
-from bertune.nn.capture import inspect_network
 from bertune.nn.heads import Head
 from bertune.runs import Run
 from bertune.tasks import Task, task_from_dict
@@ -238,18 +236,7 @@ class FineTuneModule(LightningModule):
             super().backward(loss, *args, **kwargs)
 
     def _graph_obstacle(self) -> str | None:
-        """Why no batch of this fit can be replayed from a CUDA graph."""
-        trainer = self.trainer
-        if not self.cuda_graphs:
-            return "cuda_graphs is off"
-        if not isinstance(trainer.strategy, SingleDeviceStrategy):
-            return "training is distributed"
-        if trainer.precision == "16-mixed":
-            return "fp16 needs loss scaling"
-        for name in ("forward", "training_step", "summed_loss", "backward"):
-            if getattr(getattr(self, name), "__func__", None) is not getattr(FineTuneModule, name):
-                return f"{name} is overridden"
-        return inspect_network(self.network, self).obstacle
+        return graphed_step.fit_obstacle(self, FineTuneModule)
 
     @property
     def _uses_graphs(self) -> bool:
