@@ -76,7 +76,7 @@ class Network(nn.Module):
         for name, parameter in self.model.base_model.named_parameters():
             if (layer := _layer_number(name)) is not None:
                 depths[parameter] = layer + 1
-            elif "embed" in name or parameter is self.model.get_input_embeddings().weight:  # BART's is named "shared"
+            elif "embed" in name:
                 depths[parameter] = 0
         return depths
 
