@@ -20,7 +20,7 @@ class Inspection:
 def inspect_network(network: Network, owner: nn.Module | None = None) -> Inspection:
     """A replay runs no Python, so hooks and unknown classes rule it out. `owner` is a module that calls the network.
 
-    This runs before every replay. It reads the modules' dicts, which is several times as fast as `modules()`.
+    This runs before every replay, so it reads the modules' dicts and avoids the nested generators of `modules()`.
     """
     if not network.encoder.PACKED:
         return Inspection(f"{network.model.config.model_type} has no packed encoder")
